@@ -1,0 +1,1 @@
+"""Face landmarks, live, on a Raspberry Pi."""

@@ -1,0 +1,1 @@
+"""The steps that a model is made of."""

@@ -1,0 +1,1 @@
+"""Host tools that train, export, verify and score edgealign models."""

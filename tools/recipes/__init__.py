@@ -1,0 +1,1 @@
+"""The recipes of the shipped models, and presets for your own."""

@@ -1,0 +1,29 @@
+"""Checkpoint files. They hold tensors and plain values only, so opening one runs no code."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from edgealign.errors import InputError
+from edgealign.files import replacing
+
+
+def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        torch.save(checkpoint, file)
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    """Open a checkpoint, or a run folder's `best.pt`: "facts" describes the run, "weights" is its state."""
+    path = path / "best.pt" if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"no checkpoint at {path}")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged or is not a checkpoint from edgealign-train") from error
+    if not isinstance(checkpoint, dict) or not {"facts", "weights"} <= checkpoint.keys():
+        raise InputError(f"{path} is not a checkpoint from edgealign-train")
+    return checkpoint
