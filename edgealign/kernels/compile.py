@@ -1,0 +1,206 @@
+"""Compiling kernels on first use, and keeping the machine code between runs.
+
+Numba's own cache misses an edit to a callee in another file, raises when no folder is writable and
+trusts a cut-off file. This one keeps each kernel in one checksummed file, under a hash of all sources.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import inspect
+import logging
+import os
+import pickle
+import pkgutil
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+from numba.core.typing import Signature
+
+from edgealign.files import replacing
+
+log = logging.getLogger(__name__)
+
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_KERNEL_FOLDER = Path(__file__).parent
+_VERSIONS_KEPT = 8
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+# For kernels that only other kernels call: `@inner`, or with more options, `@inner(inline="always")`.
+inner: Callable[..., Any] = functools.partial(numba.njit, **_OPTIONS)
+
+
+class EntryPoint:
+    """A kernel that Python calls. It has one signature, so no argument can cause a second compile."""
+
+    def __init__(self, function: Callable[..., Any], signature: Callable[[], Signature] | str) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self.name = f"{function.__module__}.{function.__qualname__}"
+        self._signature = signature
+        self._dispatcher: Any = None
+        # Hashed now, not at the first call: an upgrade in between would file old code under the new hash.
+        self._sources = _hash_sources(Path(inspect.getfile(function)))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled()(*arguments)
+
+    def compiled(self) -> Any:
+        """Numba's dispatcher, loaded from the cache or compiled now. Hot callers hold on to it."""
+        if self._dispatcher is None:
+            with global_compiler_lock:
+                if self._dispatcher is None:
+                    self._dispatcher = self.build(_KernelFile(self.name, self._sources))
+        return self._dispatcher
+
+    def build(self, cache: NullCache | None = None) -> Any:
+        """A new dispatcher. Without a cache it is compiled afresh, so `inspect_asm` works on it."""
+        dispatcher = inner(self.py_func)
+        dispatcher._cache = cache or NullCache()
+        dispatcher.compile(self._signature if isinstance(self._signature, str) else self._signature())
+        dispatcher.disable_compile()
+        return dispatcher
+
+
+def entry_point(signature: Callable[[], Signature] | str) -> Callable[[Callable[..., Any]], EntryPoint]:
+    """Mark a kernel that Python calls. Nothing is compiled or loaded until it is first used."""
+    return lambda function: EntryPoint(function, signature)
+
+
+def entry_points() -> list[EntryPoint]:
+    """Every entry point in `edgealign.kernels`."""
+    names = [f"{__package__}.{module.name}" for module in pkgutil.iter_modules([str(_KERNEL_FOLDER)])]
+    members = [member for name in names for member in vars(importlib.import_module(name)).values()]
+    return list(dict.fromkeys(member for member in members if isinstance(member, EntryPoint)))
+
+
+def cache_roots() -> Iterator[Path]:
+    """Where compiled kernels may be kept, best first."""
+    if chosen := os.environ.get("EDGEALIGN_CACHE_DIR"):
+        yield Path(os.path.expanduser(chosen))
+    else:
+        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        if user_cache.is_absolute():
+            yield user_cache / "edgealign"
+    with contextlib.suppress(FileNotFoundError):
+        yield Path(tempfile.gettempdir()) / f"edgealign-{_user_id()}"
+
+
+def writable_folder(version: str = "") -> Path | None:
+    """The first cache root, or its folder for one version, that this user alone can write."""
+    for root in cache_roots():
+        folder = root / version
+        with contextlib.suppress(OSError):
+            root.mkdir(0o755, parents=True, exist_ok=True)
+            folder.mkdir(0o755, exist_ok=True)
+            if _is_private(folder.stat()):
+                tempfile.TemporaryFile(dir=folder).close()
+                return folder
+    return None
+
+
+class _KernelFile(NullCache):
+    """Numba's cache interface over one file: a SHA-256, then the pickled machine code."""
+
+    def __init__(self, name: str, sources: str) -> None:
+        self._file_name = f"{name}.kernel"
+        self._sources = sources
+
+    def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
+        version = self._version(target_context.codegen())
+        for root in cache_roots():
+            if payload := self._read(root / version):
+                # Machine code needs only Numba's runtime, not the compiler's slow and large registries.
+                rtsys.initialize(target_context)
+                return CompileResult._rebuild(target_context, *pickle.loads(payload))
+        _announce_compiling()
+        return None
+
+    def save_overload(self, sig: Any, cres: CompileResult) -> None:
+        if cres.library.has_dynamic_globals:
+            raise TypeError(f"{self._file_name} holds a raw address; pass that array as an argument")
+        folder = writable_folder(self._version(cres.codegen))
+        if folder is None:
+            _warn_not_kept("no cache folder is both writable and private")
+            return
+        payload = dumps(cres._reduce())
+        try:
+            with replacing(folder / self._file_name) as scratch:
+                scratch.touch(0o644)
+                scratch.write_bytes(self._digest(folder, payload) + payload)
+        except OSError as error:
+            _warn_not_kept(f"cannot write to {folder}: {error.strerror}")
+        _remove_old_versions(folder.parent)
+
+    def _read(self, folder: Path) -> bytes | None:
+        try:
+            with (folder / self._file_name).open("rb") as file:
+                # The open file is checked too, so swapping the folder after its check gains nothing.
+                if not (_is_private(folder.stat()) and _is_private(os.fstat(file.fileno()))):
+                    return None
+                digest, payload = file.read(_DIGEST_BYTES), file.read()
+        except OSError:
+            return None
+        return payload if digest == self._digest(folder, payload) else None
+
+    def _digest(self, folder: Path, payload: bytes) -> bytes:
+        return hashlib.sha256(f"{folder.name}/{self._file_name}".encode() + payload).digest()
+
+    def _version(self, codegen: Any) -> str:
+        libraries = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
+        switches = [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT", "DEBUGINFO_DEFAULT")]
+        identity = repr((self._sources, libraries, switches, codegen.magic_tuple()))
+        return f"kernels-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+
+def _hash_sources(own_file: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted({*_KERNEL_FOLDER.glob("*.py"), *own_file.parent.glob("*.py")}):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _user_id() -> int:
+    return os.geteuid() if os.name == "posix" else 0
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user and root can write it. A cached kernel is code that this user will run."""
+    others_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return os.name != "posix" or (status.st_uid in (0, _user_id()) and not others_write)
+
+
+def _remove_old_versions(root: Path) -> None:
+    with contextlib.suppress(OSError):
+        versions = sorted(root.glob("kernels-" + "[0-9a-f]" * 16), key=lambda path: path.stat().st_mtime)
+        for folder in versions[:-_VERSIONS_KEPT]:
+            shutil.rmtree(folder)
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    log.info("compiling the kernels for this processor; later starts will load them from the cache")
+
+
+@functools.cache
+def _warn_not_kept(reason: str) -> None:
+    log.warning("%s, so every start will compile; set EDGEALIGN_CACHE_DIR to a folder of your own", reason)
