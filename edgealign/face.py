@@ -1,0 +1,192 @@
+"""One aligned face, and what can be worked out from its points."""
+
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from edgealign.errors import InputError
+from edgealign.fit import Fit
+from edgealign.models.scheme import Indices, Scheme
+from edgealign.picture import check_image
+from edgealign.pose import Camera, Pose, estimate_pose
+
+MIN_RING = 4
+CHIP_SIZE = 112
+MAX_CHIP_SIZE = 4096
+# Where ArcFace, and the recognisers trained like it, expect the eyes, mouth corners and nose in 112 pixels.
+CHIP_TEMPLATE = np.array(
+    [38.2946 + 51.6963j, 73.5318 + 51.5014j, 41.5493 + 92.3655j, 70.7299 + 92.2041j, 56.0252 + 71.7366j]
+)
+
+
+class EyeOpenness(NamedTuple):
+    """The eye aspect ratio of the person's own left and right eye: about 0.3 open, under 0.15 closed."""
+
+    left: float
+    right: float
+
+
+class Face:
+    """Immutable, so threads may share it. It pickles and holds no pixels.
+
+    Making one computes nothing: the box, pose and openness are worked out when they are asked for.
+    """
+
+    __slots__ = ("_camera", "_fit", "_pose", "_scheme", "_track_id")
+
+    def __init__(
+        self, fit: Fit, scheme: Scheme, track_id: int | None = None, camera: Camera | None = None
+    ) -> None:
+        """Takes over the arrays of `fit`, which nothing may write to afterwards."""
+        self._fit = fit
+        self._scheme = scheme
+        self._track_id = track_id
+        self._camera = camera
+        self._pose: Pose | None = None
+
+    @property
+    def points(self) -> np.ndarray:
+        """`(P, 2)` float32 x and y in the picture's pixels, with the first pixel's centre at 0."""
+        return _read_only(self._fit.points)
+
+    @property
+    def point_confidence(self) -> np.ndarray:
+        """`(P,)` float32, 0..1. Low for a point that is hidden or wrong, and 0 outside the picture."""
+        return _read_only(self._fit.point_confidence)
+
+    @property
+    def confidence(self) -> float:
+        """The probability that the points lie on a real face and are roughly right."""
+        return float(self._fit.confidence)
+
+    @property
+    def track_id(self) -> int | None:
+        """The same for as long as a `Tracker` follows this face; `None` from an `Aligner`."""
+        return self._track_id
+
+    @property
+    def scheme(self) -> Scheme:
+        return self._scheme
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """`x0, y0, x1, y1`, tight around the points."""
+        x, y = self._fit.points.T
+        return float(x.min()), float(y.min()), float(x.max()), float(y.max())
+
+    @property
+    def pose(self) -> Pose:
+        if self._pose is None:
+            self._pose = estimate_pose(self._fit.points, self._scheme, self._camera)
+        return self._pose
+
+    @property
+    def eye_openness(self) -> EyeOpenness:
+        scheme = self._scheme
+        scheme.require("eye openness", "left_eye", "right_eye", at_least=MIN_RING)
+        return EyeOpenness(self._aspect_ratio(scheme.left_eye), self._aspect_ratio(scheme.right_eye))
+
+    @property
+    def mouth_openness(self) -> float:
+        """The mean gap between the lips over the mouth's width: about 0 shut, above 0.5 in a yawn."""
+        self._scheme.require("mouth openness", "mouth", at_least=MIN_RING)
+        return self._aspect_ratio(self._scheme.mouth)
+
+    def chip(self, image: np.ndarray, size: int = CHIP_SIZE) -> np.ndarray:
+        """The upright square crop that face recognisers expect, with the channels and dtype of `image`."""
+        pixels = check_image(image)
+        if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_CHIP_SIZE:
+            raise InputError(f"a chip's size must be a whole number from 1 to {MAX_CHIP_SIZE}, got {size!r}")
+        anchors = self._chip_anchors()
+        template = CHIP_TEMPLATE[: len(anchors)] * (size / CHIP_SIZE)
+        centred = template - template.mean()
+        step = np.vdot(centred, anchors) / np.vdot(centred, centred)
+        chip = _resample(pixels, complex(anchors.mean() - step * template.mean()), complex(step), int(size))
+        return chip.reshape(size, size, *image.shape[2:])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as plain, rounded values for JSON. What the scheme cannot give is `None`."""
+        scheme = self._scheme
+        has_eyes = min(len(scheme.left_eye), len(scheme.right_eye)) >= MIN_RING
+        pose = None
+        if scheme.shape_3d:
+            position_m = self.pose.position_m
+            pose = dict(zip(("yaw", "pitch", "roll"), _rounded(self.pose[:3], 2), strict=True))
+            pose["position_m"] = position_m and _rounded(position_m, 4)
+        return {
+            "track_id": self._track_id,
+            "confidence": round(self.confidence, 4),
+            "box": _rounded(self.box, 2),
+            "points": _rounded(self._fit.points, 2),
+            "point_confidence": _rounded(self._fit.point_confidence, 3),
+            "pose": pose,
+            "eye_openness": (
+                dict(zip(EyeOpenness._fields, _rounded(self.eye_openness, 3), strict=True))
+                if has_eyes
+                else None
+            ),
+            "mouth_openness": round(self.mouth_openness, 3) if len(scheme.mouth) >= MIN_RING else None,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Face, (self._fit, self._scheme, self._track_id, self._camera)
+
+    def __repr__(self) -> str:
+        box = ", ".join(f"{edge:.1f}" for edge in self.box)
+        return f"Face(box=({box}), confidence={self.confidence:.3f}, track_id={self._track_id})"
+
+    def _complex_points(self, indices: Indices) -> np.ndarray:
+        return self._fit.points[list(indices)] @ np.array([1, 1j])
+
+    def _aspect_ratio(self, indices: Indices) -> float:
+        """The mean distance between facing points of a ring, over the distance between its corners."""
+        ring = self._complex_points(indices).tolist()
+        gaps = [abs(ring[i] - ring[-i]) for i in range(1, (len(ring) + 1) // 2)]
+        width = abs(ring[0] - ring[len(ring) // 2])
+        return sum(gaps) / len(gaps) / width if width else 0.0
+
+    def _chip_anchors(self) -> np.ndarray:
+        """The points that `CHIP_TEMPLATE` places, whichever way round the scheme lists each pair."""
+        scheme = self._scheme
+        scheme.require("a chip", "left_eye", "right_eye")
+        if scheme.mouth_corners or len(scheme.mouth) < 2:
+            scheme.require("a chip", "mouth_corners")
+            corners = self._complex_points(scheme.mouth_corners)
+        else:
+            corners = self._complex_points((scheme.mouth[0], scheme.mouth[len(scheme.mouth) // 2]))
+        eyes = np.array([self._complex_points(eye).mean() for eye in (scheme.right_eye, scheme.left_eye)])
+        down = corners.mean() - eyes.mean()
+        pairs = [pair[np.argsort((pair * 1j * down.conjugate()).real)] for pair in (eyes, corners)]
+        nose = [self._complex_points(scheme.nose_tip).mean()] if scheme.nose_tip else []
+        return np.concatenate([*pairs, nose])
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.setflags(write=False)
+    return array
+
+
+def _rounded(values: Any, decimals: int) -> Any:
+    return np.asarray(values, np.float64).round(decimals).tolist()
+
+
+def _resample(pixels: np.ndarray, origin: complex, step: complex, size: int) -> np.ndarray:
+    """A square whose pixel `x + iy` shows `origin + step * (x + iy)`. Reads only that region of `pixels`."""
+    height, width, channels = pixels.shape
+    corners = origin + step * size * np.array([0, 1, 1j, 1 + 1j])
+    margin = 2 * abs(step) + 2
+    x0, x1 = np.clip([corners.real.min() - margin, corners.real.max() + margin], 0, width).astype(int)
+    y0, y1 = np.clip([corners.imag.min() - margin, corners.imag.max() + margin], 0, height).astype(int)
+    if x0 == x1 or y0 == y1:
+        return np.zeros((size, size, channels), pixels.dtype)
+    warpable = pixels.dtype in (np.uint8, np.uint16, np.float32)
+    region = np.ascontiguousarray(pixels[y0:y1, x0:x1], None if warpable else np.float32)
+    origin -= complex(x0, y0)
+    while abs(step) >= 2:  # halve a large face first, or it would alias
+        region, origin, step = cv2.pyrDown(region), origin / 2, step / 2
+    matrix = np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
+    chip = cv2.warpAffine(region, matrix, (size, size), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    if not warpable and pixels.dtype.kind != "f":
+        chip = chip.round()
+    return chip.astype(pixels.dtype, copy=False)
