@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+WFLW_FLAGS = ("pose", "expression", "illumination", "makeup", "occlusion", "blur")
+
 
 @dataclass(frozen=True, slots=True)
 class LabelledFace:
@@ -12,9 +14,22 @@ class LabelledFace:
 
     box: np.ndarray  # (4,) float32: x0, y0, x1, y1; tight around the points if the file gives none
     points: np.ndarray | None  # (P, 2) float32, NaN where a point is missing; None for a box alone
+    flags: tuple[str, ...] = ()  # those of WFLW_FLAGS that are set
+    origin: str = ""  # "file:line", for messages
 
 
 @dataclass(frozen=True, slots=True)
 class LabelledPicture:
     path: Path
     faces: tuple[LabelledFace, ...]  # empty for a picture with no face
+    ignored_boxes: tuple[np.ndarray, ...] = ()  # regions that count as neither face nor background
+    origin: str = ""
+
+
+def tight_box(points: np.ndarray) -> np.ndarray:
+    """The box around those of `points` that are not missing."""
+    return np.concatenate([np.fmin.reduce(points), np.fmax.reduce(points)])
+
+
+def boxes_meet(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(a[0] <= b[2] and b[0] <= a[2] and a[1] <= b[3] and b[1] <= a[3])

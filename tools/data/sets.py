@@ -1,72 +1,100 @@
-"""The public sets, by name."""
+"""From a set's name, or a path to labels in any format, to labelled pictures."""
 
-import csv
-import json
+import os
 from pathlib import Path
 
-import numpy as np
-
 from edgealign.errors import InputError
-from edgealign_tools.data.labels import LabelledFace, LabelledPicture
+from edgealign_tools.data.coco import read_coco
+from edgealign_tools.data.collector import Collector, refuse
+from edgealign_tools.data.folders import is_picture, list_files
+from edgealign_tools.data.imglab import read_imglab
+from edgealign_tools.data.jsonl import read_jsonl
+from edgealign_tools.data.labels import LabelledPicture
+from edgealign_tools.data.pts import read_pts_files
+from edgealign_tools.data.public import PUBLIC_SETS, read_public_set
+from edgealign_tools.data.table import read_table
+from edgealign_tools.data.wflw import read_wflw
 
-_PTS = {
-    "300w": ("300w", ("afw/", "helen/trainset/", "lfpw/trainset/")),
-    "300w_common": ("300w", ("helen/testset/", "lfpw/testset/")),
-    "300w_challenging": ("300w", ("ibug/",)),
-    "300w_full": ("300w", ("helen/testset/", "lfpw/testset/", "ibug/")),
-    "helen68_test": ("300w", ("helen/testset/",)),
-    "300w_private": ("300w_private", ("",)),
-    "wflw68": ("wflw68", ("",)),
+_READERS = {
+    ".csv": read_table,
+    ".tsv": read_table,
+    ".xml": read_imglab,
+    ".json": read_coco,
+    ".jsonl": read_jsonl,
+    ".ndjson": read_jsonl,
+    ".txt": read_wflw,
 }
-_JSONL = {"wider": "wider/train.jsonl", "wider_val": "wider/val.jsonl", "fddb": "fddb/test.jsonl"}
-PUBLIC_SETS = (*_PTS, *_JSONL, "helen194", "helen194_test", "300w_lp", "unlabelled", "no_faces")
-TEST_SETS = frozenset(
-    {"300w_common", "300w_challenging", "300w_full", "300w_private", "helen68_test", "helen194_test", "fddb"}
-)
-
-
-def _boxes(folder: Path) -> dict[str, np.ndarray]:
-    with (folder / "boxes.csv").open() as file:
-        return {row[0]: np.array(row[1:5], np.float32) for row in list(csv.reader(file))[1:]}
-
-
-def _pts(path: Path) -> np.ndarray:
-    text = path.with_suffix(".pts").read_text()
-    return np.array(text[text.index("{") + 1 : text.index("}")].split(), np.float32).reshape(-1, 2) - 1
+_FORMATS = "a folder of .pts files, or a .csv, .xml (imglab), .json (COCO), .jsonl or .txt (WFLW) file"
 
 
 def read_set(source: str | Path, data_folder: Path | None = None) -> list[LabelledPicture]:
-    if data_folder is None or source not in PUBLIC_SETS:
-        raise InputError(f"{source} is not one of {PUBLIC_SETS} under a data folder")
-    root, name, pictures = Path(data_folder), str(source), []
-    if name in _PTS:
-        folder = root / _PTS[name][0]
-        for image, box in _boxes(folder).items():
-            if image.startswith(_PTS[name][1]):
-                pictures.append(LabelledPicture(folder / image, (LabelledFace(box, _pts(folder / image)),)))
-    elif name in _JSONL:
-        path = root / _JSONL[name]
-        for row in map(json.loads, path.read_text().splitlines()):
-            faces = tuple(
-                LabelledFace(np.array(f["box"], np.float32), np.array(f["points"], np.float32) if "points" in f else None)
-                for f in row["faces"]
-                if f["box"][2] > f["box"][0] and f["box"][3] > f["box"][1]
-            )
-            pictures.append(LabelledPicture(path.parent / row["image"], faces))
-    elif name == "no_faces":
-        pictures = [LabelledPicture(path, ()) for path in sorted((root / name).glob("*.webp"))]
-    elif name == "unlabelled":
-        for image, box in _boxes(root / name).items():
-            pictures.append(LabelledPicture(root / name / image, (LabelledFace(box, None),)))
-    elif name == "300w_lp":
-        for path in sorted((root / name).glob("*.jpg")):
-            points = _pts(path)
-            pictures.append(LabelledPicture(path, (LabelledFace(np.r_[points.min(0), points.max(0)], points),)))
+    """Read a public set that lies under `data_folder`, or the labels at a path. No picture is decoded.
+
+    Pictures come in order of path. One error lists every bad row.
+    """
+    pictures, problems = read_set_and_problems(source, data_folder)
+    refuse(source, problems)
+    return pictures
+
+
+def read_pictures(folder: str | Path) -> list[LabelledPicture]:
+    """Every picture under `folder`, taken to hold no face."""
+    pictures = [
+        LabelledPicture(path, (), origin=str(path)) for path in list_files(Path(folder)) if is_picture(path)
+    ]
+    if not pictures:
+        raise InputError(f"there are no pictures under {folder}")
+    return pictures
+
+
+def read_set_and_problems(
+    source: str | Path, data_folder: Path | None
+) -> tuple[list[LabelledPicture], list[str]]:
+    """The good rows as pictures, and a message for each bad one."""
+    if str(source) in PUBLIC_SETS and data_folder is not None:
+        collected = read_public_set(str(source), Path(data_folder))
     else:
-        boxes, part = _boxes(root / "300w"), "trainset" if name == "helen194" else "testset"
-        for path in sorted((root / "helen194/annotation").glob("*.txt")):
-            stem, *rest = path.read_text().replace(",", " ").split()
-            if (image := f"helen/{part}/{stem}.jpg") in boxes:
-                face = LabelledFace(boxes[image], np.array(rest, np.float32).reshape(-1, 2))
-                pictures.append(LabelledPicture(root / "300w" / image, (face,)))
-    return sorted(pictures, key=lambda picture: str(picture.path))
+        collected = Collector()
+        _read_path(_existing(source, data_folder), collected)
+    pictures = collected.finish()
+    if not collected.problems and source != "no_faces" and not any(picture.faces for picture in pictures):
+        raise InputError(f"{source} labels no face")
+    return pictures, collected.problems
+
+
+def _existing(source: str | Path, data_folder: Path | None) -> Path:
+    if str(source) in PUBLIC_SETS:
+        raise InputError(
+            f"{source} is a public set: say which folder holds the sets with --data, "
+            f"or write {os.path.abspath(source)} to mean a folder of your own"
+        )
+    path = Path(os.path.expanduser(source))
+    for candidate in (path, Path(data_folder or "") / path):
+        if source != "" and os.path.exists(candidate):
+            return candidate
+    raise InputError(
+        f"there are no labels at {str(source)!r}; give {_FORMATS}, or one of {', '.join(PUBLIC_SETS)}"
+    )
+
+
+def _read_path(path: Path, into: Collector) -> None:
+    if path.is_dir():
+        files = list_files(path)
+        if any(file.suffix.lower() == ".pts" for file in files):
+            read_pts_files(files, into)
+            return
+        path = _only_label_file(path, files)
+    if path.suffix.lower() not in _READERS:
+        raise InputError(f"cannot tell the format of {path}; give {_FORMATS}")
+    _READERS[path.suffix.lower()](path, into)
+
+
+def _only_label_file(folder: Path, files: list[Path]) -> Path:
+    labels = [file for file in files if file.suffix.lower() in _READERS]
+    labels = [file for file in labels if file.suffix.lower() != ".txt"] or labels  # a .txt is often a read-me
+    if not labels:
+        raise InputError(f"there are no labels under {folder}; give {_FORMATS}")
+    if len(labels) > 1:
+        names = ", ".join(str(file) for file in labels[:5])
+        raise InputError(f"{folder} holds {len(labels)} label files; name one of them: {names}")
+    return labels[0]

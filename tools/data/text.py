@@ -1,0 +1,83 @@
+"""Label files as text: opening them, and the numbers, point names and picture names in them."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from edgealign.errors import InputError
+
+MAX_FILE_BYTES = 2**30
+_NO_VALUE = frozenset({"", "na", "n/a", "none", "null"})
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is past the limit for one label file, {MAX_FILE_BYTES >> 30} GB")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that is neither blank nor a `#` comment, stripped, with its number."""
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if (stripped := line.strip()) and not stripped.startswith("#"):
+                yield number, stripped
+
+
+def parse_numbers(cells: Sequence[str]) -> np.ndarray:
+    """NaN stands for a cell that is empty or says that it has no value."""
+    try:
+        return np.array(cells, np.float64)
+    except ValueError:
+        return np.array([_parse_number(cell.strip()) for cell in cells])
+
+
+def _parse_number(cell: str) -> float:
+    try:
+        return np.nan if cell.lower() in _NO_VALUE else float(cell)
+    except ValueError:
+        raise InputError(f"{cell[:40]!r} is not a number") from None
+
+
+def natural_key(name: str) -> tuple[str | int, ...]:
+    """Sorts "p2" before "p10", and takes "p02" for "p2"."""
+    parts = re.split(r"(\d{1,9})", name.strip().lower())
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+
+
+def point_order(names: Sequence[str]) -> list[int]:
+    """Indices into `names`: by number where the names differ in nothing else, otherwise as given."""
+    keys = [natural_key(name) for name in names]
+    numbered = len({key[::2] for key in keys}) == 1
+    return sorted(range(len(names)), key=keys.__getitem__) if numbered else list(range(len(names)))
+
+
+class PictureFolder:
+    """Finds the folder that a label file's picture names start from.
+
+    It is the file's own folder or, failing that, the first of `others`, which are relative to it.
+    The first picture that is found settles it, so that one set never mixes two folders.
+    """
+
+    def __init__(self, label_file: Path, *others: str) -> None:
+        self._folders = [label_file.parent / name for name in (".", *others, "images", "../images", "..")]
+
+    def locate(self, name: str) -> Path:
+        relative = name.strip().replace("\\", "/")
+        if not relative:
+            raise InputError("the picture's name is empty")
+        if len(self._folders) > 1:
+            self._folders = [f for f in self._folders if os.path.isfile(f / relative)][:1] or self._folders
+        return self._folders[0] / relative
