@@ -1,0 +1,156 @@
+"""The Raspberry Pi's camera modules, through picamera2."""
+
+import importlib
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgealign.errors import SourceError
+from edgealign.sources.base import Capture, Frame
+
+PI_ADVICE = (
+    "Check that no other program has the camera (`systemctl status edgealign-cam`), that the ribbon cable "
+    "is seated at both ends, and that `rpicam-hello --list-cameras` shows it"
+)
+
+# The mailbox, the caller's frame, the one before it and the one being read can all be lent at once.
+_MAX_LENT = 4
+_BUFFER_COUNT = _MAX_LENT + 3
+_NEARLY_AS_WIDE = 0.95
+
+
+class _Loan(NamedTuple):
+    """A camera buffer that goes back to the camera once nothing refers to `pixels`."""
+
+    pixels: weakref.ref[np.ndarray]
+    mapped: Any
+    request: Any
+
+    def give_back(self) -> None:
+        self.mapped.__exit__(None, None, None)
+        self.request.release()
+
+
+class PiCamera:
+    """Grey frames that are views of the camera's own Y plane, with the sensor's timestamps."""
+
+    finite = False
+
+    def __init__(self, number: int, capture: Capture) -> None:
+        self._picamera2 = import_picamera2()
+        self._timeout_s = capture.timeout_s
+        self._loans: list[_Loan] = []
+        if number >= len(self._picamera2.Picamera2.global_camera_info()):
+            raise SourceError("it is not connected")
+        try:
+            self._camera = self._picamera2.Picamera2(number)
+        except RuntimeError as error:
+            raise SourceError(f"it is busy or cannot be opened ({error.__cause__ or error})") from error
+        try:
+            self._configure(capture)
+            self._camera.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self) -> Frame:
+        self._collect_loans()
+        try:
+            request = self._camera.capture_request(wait=self._timeout_s)
+        except TimeoutError:
+            raise SourceError(f"no frame came for {self._timeout_s:g} s") from None
+        mapped = self._picamera2.MappedArray(request, "main", write=False).__enter__()
+        # Through a memoryview, so that every later view has `pixels` as its base and keeps it alive.
+        pixels = np.asarray(memoryview(mapped.array))
+        self._loans.append(_Loan(weakref.ref(pixels), mapped, request))
+        width, height = self._size
+        grey = self._orientation.apply(pixels[:height, :width])
+        if len(self._loans) > _MAX_LENT:  # the caller keeps frames, and the camera must not run dry
+            grey = grey.copy()
+        return Frame(grey, request.get_metadata()["SensorTimestamp"] / 1e9)
+
+    def close(self) -> None:
+        # Buffers that the caller still holds stay mapped, and are freed with the last view of them.
+        self._collect_loans()
+        self._loans.clear()
+        self._camera.cancel_all_and_flush()  # after a timeout, stop() would wait behind the failed capture
+        self._camera.close()
+
+    def _collect_loans(self) -> None:
+        loans, self._loans = self._loans, []
+        for loan in loans:
+            if loan.pixels() is None:
+                loan.give_back()
+            else:
+                self._loans.append(loan)
+
+    def _configure(self, capture: Capture) -> None:
+        libcamera, camera, wanted = importlib.import_module("libcamera"), self._camera, capture.orientation
+        size, sensor, self.fps = (capture.width, capture.height), {}, capture.fps
+        if "ColorFilterArrangement" in camera.camera_properties:  # only a raw sensor has modes
+            mode = widest_mode(camera.sensor_modes, capture)
+            sensor = {"output_size": mode["size"], "bit_depth": mode["bit_depth"]}
+            size, self.fps = _uncropped_size(mode, capture), min(capture.fps, mode["fps"])
+        period_us = round(1e6 / self.fps)
+        steady = "FrameDurationLimits" in camera.camera_controls
+        camera.configure(
+            camera.create_video_configuration(
+                main={"format": "YUV420", "size": size},
+                raw=None,
+                sensor=sensor,
+                transform=libcamera.Transform(hflip=wanted.hflip, vflip=wanted.vflip),
+                colour_space=libcamera.ColorSpace.Sycc(),  # Y spans 0..255, not video's 16..235
+                controls={"FrameDurationLimits": (period_us, period_us)} if steady else {},
+                buffer_count=_BUFFER_COUNT,
+            )
+        )
+        actual = camera.camera_configuration()
+        if actual["main"]["format"] not in ("YUV420", "YVU420", "NV12", "NV21"):
+            raise SourceError(f"it gives {actual['main']['format']}, with no Y plane; try the source `usb`")
+        self._size, flipped = actual["main"]["size"], actual["transform"]
+        self._orientation = wanted._replace(
+            hflip=wanted.hflip != bool(flipped.hflip), vflip=wanted.vflip != bool(flipped.vflip)
+        )
+
+
+def import_picamera2() -> Any:
+    try:
+        return importlib.import_module("picamera2")
+    except (ImportError, ValueError) as error:
+        if "numpy" in str(error).lower():
+            way_out = "apt's picamera2 was built for another NumPy; on Bookworm run `pip install 'numpy<2'`"
+        else:
+            way_out = (
+                "on a Pi, run `sudo apt install python3-picamera2` and make the virtual environment with "
+                "`python3 -m venv --system-site-packages`"
+            )
+        raise SourceError(f"picamera2 cannot be imported ({error}): {way_out}") from error
+
+
+def has_camera_module() -> bool:
+    """libcamera lists USB cameras too, after the modules. OpenCV reads those."""
+    return any("/usb" not in camera["Id"] for camera in import_picamera2().Picamera2.global_camera_info())
+
+
+def widest_mode(modes: list[dict[str, Any]], capture: Capture) -> dict[str, Any]:
+    """Of the sensor's modes that are fast enough, the smallest that sees the most and needs no enlarging."""
+    fps = min(capture.fps, max(mode["fps"] for mode in modes))
+    fast = [mode for mode in modes if mode["fps"] >= fps]
+    widest = max(map(_area_seen, fast))
+    wide = sorted(
+        (mode for mode in fast if _area_seen(mode) >= _NEARLY_AS_WIDE * widest),
+        key=lambda mode: (mode["size"], mode["bit_depth"]),
+    )
+    return next((mode for mode in wide if mode["size"][0] >= _uncropped_size(mode, capture)[0]), wide[-1])
+
+
+def _area_seen(mode: dict[str, Any]) -> int:
+    return mode["crop_limits"][2] * mode["crop_limits"][3]
+
+
+def _uncropped_size(mode: dict[str, Any], capture: Capture) -> tuple[int, int]:
+    """The largest size within the one asked for that has the sensor's shape. Any other shape is cropped."""
+    width, height = mode["crop_limits"][2:]
+    scale = min(capture.width / width, capture.height / height)
+    return 2 * round(width * scale / 2), 2 * round(height * scale / 2)
