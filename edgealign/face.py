@@ -111,9 +111,14 @@ class Face:
         has_eyes = min(len(scheme.left_eye), len(scheme.right_eye)) >= MIN_RING
         pose = None
         if scheme.shape_3d:
-            position_m = self.pose.position_m
-            pose = dict(zip(("yaw", "pitch", "roll"), _rounded(self.pose[:3], 2), strict=True))
-            pose["position_m"] = position_m and _rounded(position_m, 4)
+            yaw, pitch, roll, position_m, rotation = self.pose
+            pose = {
+                "yaw": round(yaw, 2),
+                "pitch": round(pitch, 2),
+                "roll": round(roll, 2),
+                "position_m": position_m and _rounded(position_m, 4),
+                "rotation": rotation and _rounded(rotation, 4),
+            }
         return {
             "track_id": self._track_id,
             "confidence": round(self.confidence, 4),

@@ -1,15 +1,21 @@
 """Where a head is turned, from its points and the scheme's 3-D shape."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from edgealign.errors import InputError
 from edgealign.models.scheme import Scheme
 
 DISTORTION_LENGTHS = (0, 4, 5, 8, 12, 14)
+_PERSPECTIVE_ROUNDS = 6
+_SMALLEST_SCALE = 1e-6  # keeps the distance of a collapsed shape finite
+
+Vector = tuple[float, float, float]
 
 
 @dataclass(frozen=True, init=False)
@@ -41,18 +47,78 @@ class Camera:
 
 
 class Pose(NamedTuple):
-    yaw: float
-    pitch: float
-    roll: float
-    position_m: tuple[float, float, float] | None = None
+    """Degrees from the line of sight: all are 0 for an upright head that faces the lens, anywhere in view.
+
+    The camera's axes are OpenCV's: x to the picture's right, y down, z ahead. The head's axes are the same
+    when it faces the camera from straight ahead, and their origin lies between the eyes.
+    """
+
+    yaw: float  # positive moves the nose to the left of an upright picture
+    pitch: float  # positive lifts the nose
+    roll: float  # positive is clockwise; applied last, so turning the picture changes nothing else
+    position_m: Vector | None = None  # the head's origin in the camera's axes; needs a `Camera`
+    rotation: tuple[Vector, ...] | None = None  # rows of the head-to-camera rotation; needs a `Camera`
+
+
+class RigidShape:
+    """3-D points, prepared for finding their weak-perspective view in many pictures."""
+
+    def __init__(self, shape: np.ndarray) -> None:
+        self.centre = shape.mean(axis=0)
+        self.centred = shape - self.centre
+        self._inverse = np.linalg.pinv(self.centred)
+
+    def rotation(self, points: np.ndarray) -> np.ndarray:
+        """The `(..., 3, 3)` rotation nearest to the affine map onto `(..., P, 2)` points."""
+        u, _, vt = np.linalg.svd((self._inverse @ points).swapaxes(-1, -2))
+        # The third row completes a right-handed frame, whichever sign the decomposition chose.
+        depth = vt[..., 2:, :] * (np.linalg.det(u) * np.linalg.det(vt))[..., None, None]
+        return np.concatenate([u @ vt[..., :2, :], depth], axis=-2)
+
+    def scale(self, points: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+        """Units of `points` for each unit of the shape."""
+        seen = self.centred @ rotation[..., :2, :].swapaxes(-1, -2)
+        return (seen * points).sum(axis=(-1, -2)) / (seen * seen).sum(axis=(-1, -2))
 
 
 def estimate_pose(points: np.ndarray, scheme: Scheme, camera: Camera | None = None) -> Pose:
+    """The pose of `(P, 2)` points, in the pixels of `camera` if there is one."""
+    chosen, shape = _rigid_part(scheme)
+    seen = points[chosen].astype(np.float64)
+    if camera is None:
+        return Pose(*angles_deg(shape.rotation(seen)))
+    rays = np.ones((len(seen), 3))
+    distortion = np.array(camera.distortion) if camera.distortion else None
+    rays[:, :2] = cv2.undistortPoints(seen[:, None], np.array(camera.matrix), distortion)[:, 0]
+    sight = _rotation_towards(rays.mean(axis=0))
+    rays = rays @ sight
+    projected = flattened = rays[:, :2] / rays[:, 2:]
+    for _ in range(_PERSPECTIVE_ROUNDS):  # POSIT: undo each point's foreshortening, then fit again
+        rotation = shape.rotation(flattened)
+        scale = max(float(shape.scale(flattened, rotation)), _SMALLEST_SCALE)
+        centre = np.append(flattened.mean(axis=0), 1) / scale
+        flattened = projected * (1 + scale * shape.centred @ rotation[2])[:, None]
+    position_m = sight @ (centre - rotation @ shape.centre)
+    rows = tuple(map(tuple, (sight @ rotation).tolist()))
+    return Pose(*angles_deg(rotation), tuple(position_m.tolist()), rows)
+
+
+def angles_deg(rotation: np.ndarray) -> Vector:
+    """Yaw, pitch and roll of `Rz(roll) @ Rx(-pitch) @ Ry(yaw)`. This order stays well defined in profile."""
+    (_, xy, _), (_, yy, _), (zx, zy, zz) = rotation.tolist()
+    yaw, pitch, roll = math.atan2(-zx, zz), math.atan2(-zy, math.hypot(zx, zz)), math.atan2(-xy, yy)
+    return math.degrees(yaw), math.degrees(pitch), math.degrees(roll)
+
+
+@functools.lru_cache(maxsize=8)
+def _rigid_part(scheme: Scheme) -> tuple[np.ndarray, RigidShape]:
     scheme.require("head pose", "shape_3d")
-    chosen = list(scheme.pose_points or range(scheme.count))
-    shape = np.array(scheme.shape_3d)[chosen]
-    affine = np.linalg.lstsq(shape - shape.mean(axis=0), points[chosen], rcond=None)[0].T
-    u, _, vt = np.linalg.svd(affine, full_matrices=False)
-    r = np.vstack([u @ vt, np.cross(*(u @ vt))])
-    angles = math.asin(-r[2, 0]), -math.atan2(r[2, 1], r[2, 2]), math.atan2(r[1, 0], r[0, 0])
-    return Pose(*map(math.degrees, angles))
+    chosen = np.array(scheme.pose_points or range(scheme.count))
+    return chosen, RigidShape(np.array(scheme.shape_3d)[chosen])
+
+
+def _rotation_towards(ray: np.ndarray) -> np.ndarray:
+    """The shortest rotation that takes the optical axis to `ray`."""
+    x, y, z = (ray / np.linalg.norm(ray)).tolist()
+    k = 1 / (1 + z)
+    return np.array([[1 - k * x * x, -k * x * y, x], [-k * x * y, 1 - k * y * y, y], [-x, -y, z]])

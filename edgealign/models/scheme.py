@@ -2,9 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Self
 
-import msgspec
 import numpy as np
 
 from edgealign.errors import InputError
@@ -25,14 +23,14 @@ class Scheme(Settings, frozen=True, omit_defaults=True):
 
     name: str
     count: int
-    mirror: Indices = ()  # each point's twin in the mirror image
+    mirror: Indices = ()  # each point's twin in the mirror image; training derives it if it is empty
     left_eye: Indices = ()  # a ring; for chips, the centre or the corners are enough
     right_eye: Indices = ()
     outer_eye_corners: Indices = ()
     nose_tip: Indices = ()  # one point, or several whose mean it is
     mouth_corners: Indices = ()
     mouth: Indices = ()  # a ring along the lips' inner edge
-    pose_points: Indices = ()  # those that speech and blinks leave in place; all, if empty
+    pose_points: Indices = ()  # those that ride with the skull, unlike lids and outline; all, if empty
     shape_3d: tuple[tuple[float, float, float], ...] = ()  # metres, in the head's frame (see `Pose`)
 
     def __post_init__(self) -> None:
@@ -80,29 +78,6 @@ class Scheme(Settings, frozen=True, omit_defaults=True):
                 f"{purpose} needs {' and '.join(lacking)}{size}, which the landmark scheme {self.name!r} "
                 "lacks; add that to the scheme's TOML file and make the model again"
             )
-
-    def with_mirror(self, mean_shape: np.ndarray) -> Self:
-        """This scheme, with `mirror` worked out from an upright `(P, 2)` mean shape if it was left out."""
-        if self.mirror:
-            return self
-        if mean_shape.shape != (self.count, 2) or not np.isfinite(mean_shape).all():
-            raise InputError(f"expected a finite mean shape of {self.count} points, got {mean_shape.shape}")
-        centred = mean_shape - mean_shape.mean(axis=0)
-        distances = np.linalg.norm(centred[:, None] - centred * (-1, 1), axis=2)
-        twins: dict[int, int] = {}
-        for nearest in np.argsort(distances, axis=None, kind="stable").tolist():
-            point, twin = divmod(nearest, self.count)
-            if point in twins or twin in twins:
-                continue
-            if distances[point, twin] > 0.15 * np.ptp(centred, axis=0).max():
-                raise InputError(
-                    f"point {point} of the scheme {self.name!r} has no mirror twin in the mean shape; "
-                    "list `mirror` in the scheme's TOML file"
-                )
-            twins[point], twins[twin] = twin, point
-            if len(twins) == self.count:
-                break
-        return msgspec.structs.replace(self, mirror=tuple(twins[point] for point in range(self.count)))
 
 
 def built_in_schemes() -> list[str]:
