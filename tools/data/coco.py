@@ -1,5 +1,6 @@
 """COCO's JSON, with keypoints or with boxes alone."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 class _Category(msgspec.Struct):
     id: int | str
-    name: str = ""
+    name: str | None = None
     keypoints: list[str | int] | None = None
 
 
@@ -47,7 +48,11 @@ def read_coco(path: Path, into: Collector) -> None:
     try:
         document = _decode(content, _Document)
     except InputError as error:
-        raise InputError(f"{path} is not COCO's JSON (name JSON lines .jsonl): {error}") from error
+        if byte := re.search(r"\(byte (\d+)\)", str(error)):
+            at = int(byte[1])
+            line, near = content.count(b"\n", 0, at) + 1, content[at : at + 12].decode(errors="replace")
+            raise InputError(f"{path}:{line}: {error}, at {near!r}; name JSON lines .jsonl") from error
+        raise InputError(f"{path} is not COCO's JSON: {error}") from error
     subset = path.stem.removeprefix("person_keypoints_").removeprefix("instances_")
     folder = PictureFolder(path, f"../images/{subset}", f"images/{subset}", f"../{subset}")
     pictures: dict[str, Path | None] = {}
@@ -108,7 +113,7 @@ def _face_category(path: Path, document: _Document) -> _Category:
     used = {bytes(_decode(raw, _CategoryId).category_id).decode().strip('"') for raw in objects}
     in_use = [category for category in document.categories if str(category.id) in used]
     with_points = [category for category in in_use if category.keypoints]
-    named = [category for category in in_use if category.name.strip().lower() in ("face", "faces")]
+    named = [category for category in in_use if str(category.name).strip().lower() in ("face", "faces")]
     for candidates in (in_use, [c for c in named if c.keypoints], named, with_points):
         if len(candidates) == 1:
             return candidates[0]

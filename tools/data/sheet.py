@@ -46,6 +46,11 @@ class Tile:
             if numbered:
                 self._write(str(index), (x // 16 + 4, y // 16 - 4), 0.4)
 
+    def draw_lines(self, starts: np.ndarray, ends: np.ndarray, color: tuple[int, int, int]) -> None:
+        for index in np.flatnonzero(~np.isnan(starts[:, 0])):
+            start, end = self._sixteenths(starts[index]), self._sixteenths(ends[index])
+            cv2.line(self.pixels, start, end, color, 1, cv2.LINE_AA, shift=4)
+
     def draw_box(self, box: np.ndarray, color: tuple[int, int, int]) -> None:
         cv2.rectangle(self.pixels, self._sixteenths(box[:2]), self._sixteenths(box[2:]), color, 1, shift=4)
 

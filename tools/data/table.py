@@ -54,7 +54,7 @@ def read_table(path: Path, into: Collector) -> None:
         rows = csv.reader(file, delimiter=separator, skipinitialspace=True)
         try:
             for cells in rows:
-                if "".join(cells).strip() and not cells[0].startswith("# "):
+                if "".join(cells).strip() and not cells[0].startswith(("# ", "```")):
                     with into.row(path, header_line + rows.line_num):
                         _add_row(cells, columns, separator == ";", folder, into)
         except csv.Error as error:
@@ -90,7 +90,7 @@ def _find_header(path: Path, file: TextIO) -> tuple[int, str, _Columns]:
         separator = max(",;\t", key=line.count)
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            columns = _find_columns([re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells])
+            columns = _find_columns([_plain_name(cell) for cell in cells])
         except (InputError, csv.Error) as error:
             raise InputError(f"{path}:{number}: {error}") from error
         if columns:
@@ -99,6 +99,11 @@ def _find_header(path: Path, file: TextIO) -> tuple[int, str, _Columns]:
         f"{path} has no header that names a picture column and coordinates; "
         "start it with a line such as image,left,top,right,bottom,x0,y0,x1,y1,x2,y2"
     )
+
+
+def _plain_name(cell: str) -> str:
+    """`Nose X (px)` becomes `nose_x`."""
+    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_").removesuffix("_px")
 
 
 def _find_columns(names: list[str]) -> _Columns | None:

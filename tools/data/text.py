@@ -29,10 +29,10 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is neither blank nor a `#` comment, stripped, with its number."""
+    """Each line that is not blank, a `#` comment or a code fence, stripped, with its number."""
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            if (stripped := line.strip()) and not stripped.startswith("#"):
+            if (stripped := line.strip()) and not stripped.startswith(("#", "```")):
                 yield number, stripped
 
 

@@ -253,6 +253,7 @@ def test_every_bad_row_is_listed_with_its_line(folder):
         ("l.xml", "<dataset>\n<image", "l.xml:2: bad XML"),
         ("l.json", "[]", "not COCO's JSON"),
         ("l.json", '{"images": [],\n"annotations": [\n{"image_id": 4}]}', r":3 \(annotations\[0\]\): no image"),
+        ("l.json", '{"images": [],\n"annotations": [NaN]}', "l.json:2: .*malformed.*NaN"),
         ("l.yaml", "", "cannot tell the format"),
     ],
 )  # fmt: skip
