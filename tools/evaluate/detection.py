@@ -1,0 +1,107 @@
+"""How well a detector finds labelled faces: recall at a given rate of false finds."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from edgealign.detector import Detector
+from edgealign.picture import read_image
+from edgealign_tools.data import LabelledPicture
+
+MIN_OVERLAP = 0.3
+LOWEST_SCORE = 0.02  # low enough to reach any useful rate of false finds
+
+
+class Finds(NamedTuple):
+    """One picture. Boxes are `(N, 4)` corners."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labelled: np.ndarray
+    ignored: np.ndarray  # regions in which a find is never false
+    min_height: float  # finding a labelled face under this height counts neither for nor against
+
+
+class RecallCurve(NamedTuple):
+    hit_scores: np.ndarray  # of the find on each face that was found
+    false_scores: np.ndarray  # falling
+    faces: int
+    pictures: int
+
+    def threshold(self, false_per_picture: float) -> float:
+        """The score that finds must exceed for false ones to stay within this rate."""
+        allowed = int(false_per_picture * self.pictures)
+        return float(self.false_scores[allowed]) if allowed < len(self.false_scores) else 0.0
+
+    def recall_above(self, score: float) -> float:
+        return int((self.hit_scores > score).sum()) / max(self.faces, 1)
+
+    def false_above(self, score: float) -> float:
+        """False finds a picture."""
+        return int((self.false_scores > score).sum()) / max(self.pictures, 1)
+
+    def recall(self, false_per_picture: float = 0.1) -> float:
+        return self.recall_above(self.threshold(false_per_picture))
+
+
+def labelled_boxes(picture: LabelledPicture) -> tuple[np.ndarray, np.ndarray]:
+    """`(N, 4)` arrays of the faces' boxes and of the regions to ignore."""
+    faces = np.array([face.box for face in picture.faces], np.float32).reshape(-1, 4)
+    return faces, np.array(picture.ignored_boxes, np.float32).reshape(-1, 4)
+
+
+def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Intersection over union of each corner box of `a` with each of `b`."""
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    shared = sides.clip(0).prod(axis=2)
+    area_a, area_b = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b))
+    return shared / np.maximum(area_a[:, None] + area_b - shared, 1e-9)
+
+
+def recall_curve(pictures: Iterable[Finds]) -> RecallCurve:
+    """Best score first, each find takes the free face that it overlaps most. A second find is false."""
+    hits, false, faces, count = [], [], 0, 0
+    for boxes, scores, labelled, ignored, min_height in pictures:
+        counted = labelled[:, 3] - labelled[:, 1] >= min_height
+        faces, count = faces + int(counted.sum()), count + 1
+        overlap = overlaps(boxes, labelled)
+        centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+        excused = ((centres >= ignored[:, :2]) & (centres <= ignored[:, 2:])).all(axis=2).any(axis=1)
+        for row in np.argsort(-scores, kind="stable"):
+            if overlap[row].max(initial=0) < MIN_OVERLAP:
+                false += [] if excused[row] else [scores[row]]
+                continue
+            face = overlap[row].argmax()
+            overlap[:, face] = 0
+            if counted[face]:
+                hits.append(scores[row])
+    return RecallCurve(np.array(hits), np.sort(false)[::-1], faces, count)
+
+
+def measure(
+    detect: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], pictures: Iterable[LabelledPicture]
+) -> RecallCurve:
+    """Score any detector on the faces that are at least a tenth of their picture's longer side tall."""
+
+    def finds(picture: LabelledPicture) -> Finds:
+        image = read_image(picture.path)
+        return Finds(*detect(image), *labelled_boxes(picture), max(image.shape[:2]) / 10)
+
+    return recall_curve(map(finds, pictures))
+
+
+def score_detector(detector: Detector, pictures: Iterable[LabelledPicture]) -> dict[str, float]:
+    """Recall at 0.1 false finds a picture, and what the detector's own `min_score` gives."""
+    eager = copy.copy(detector)
+    eager.min_score, eager.color = min(LOWEST_SCORE, detector.min_score), "bgr"
+    curve = measure(eager.detect, pictures)
+    return {
+        "pictures": curve.pictures,
+        "faces": curve.faces,
+        "recall_percent": 100 * curve.recall(0.1),
+        "threshold": curve.threshold(0.1),
+        "recall_percent_at_min_score": 100 * curve.recall_above(detector.min_score),
+        "false_per_picture_at_min_score": curve.false_above(detector.min_score),
+    }
