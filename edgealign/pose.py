@@ -103,8 +103,14 @@ def estimate_pose(points: np.ndarray, scheme: Scheme, camera: Camera | None = No
     return Pose(*angles_deg(rotation), tuple(position_m.tolist()), rows)
 
 
+def rotation_matrix(yaw: float, pitch: float, roll: float) -> np.ndarray:
+    """`Rz(roll) @ Rx(-pitch) @ Ry(yaw)`, from degrees. This order stays well defined in profile."""
+    x, y, z = (cv2.Rodrigues(turn)[0] for turn in np.diag(np.radians([-pitch, yaw, roll])))
+    return z @ x @ y
+
+
 def angles_deg(rotation: np.ndarray) -> Vector:
-    """Yaw, pitch and roll of `Rz(roll) @ Rx(-pitch) @ Ry(yaw)`. This order stays well defined in profile."""
+    """The yaw, pitch and roll from which `rotation_matrix` gives `rotation`."""
     (_, xy, _), (_, yy, _), (zx, zy, zz) = rotation.tolist()
     yaw, pitch, roll = math.atan2(-zx, zz), math.atan2(-zy, math.hypot(zx, zz)), math.atan2(-xy, yy)
     return math.degrees(yaw), math.degrees(pitch), math.degrees(roll)

@@ -12,7 +12,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import cv2
 import msgspec
 import numpy as np
 
@@ -20,7 +19,7 @@ from edgealign.cli.run import run_command
 from edgealign.errors import InputError
 from edgealign.files import replacing
 from edgealign.models.scheme import Scheme, load_scheme
-from edgealign.pose import RigidShape, angles_deg
+from edgealign.pose import RigidShape, angles_deg, rotation_matrix
 from edgealign_tools.data import TEST_SETS, read_set
 from edgealign_tools.data.mirror import derive_mirror
 
@@ -59,7 +58,7 @@ def fit_shape_3d(scheme: Scheme, shapes: np.ndarray) -> Scheme:
     yaw, pitch, _ = np.array([angles_deg(rotation) for rotation in rotations]).T
     if np.hypot(yaw.std(), pitch.std()) < MIN_TURN_DEG:
         raise InputError("the faces all look the same way, so depth cannot be told; add turned heads")
-    shape = shape @ cv2.Rodrigues(np.array([-np.radians(np.median(pitch)), 0, 0]))[0].T
+    shape = shape @ rotation_matrix(0, np.median(pitch), 0).T
     left, right = (shape[list(eye)].mean(axis=0) for eye in (scheme.left_eye, scheme.right_eye))
     shape = (shape - (left + right) / 2) * (INTERPUPIL_M / np.linalg.norm(left - right))
     return msgspec.structs.replace(scheme, shape_3d=tuple(map(tuple, (shape.round(5) + 0.0).tolist())))

@@ -1,0 +1,143 @@
+"""The arithmetic of following a face from frame to frame: where a shape lies, and smoothing.
+
+A position is the complex number `x + iy`, so a turn with a change of size is one multiplication.
+
+Smoothing splits a frame's change into the head's shift, its turn and growth, and what is left for each
+point. Each of these channels is a Kalman filter that measures its own noise. It averages for a long time
+while changes look like that noise, and lets go at once when one is too large, or too one-sided, to be noise.
+"""
+
+import math
+
+import numpy as np
+
+from edgealign.kernels.compile import entry_point, inner
+
+STILL_AVERAGE_S = 1.0
+DRIFT_AVERAGE_S = 0.1
+# Squared changes, in units of the noise's variance, beyond which a change counts as motion.
+JUMP_GATE = 6.0
+DRIFT_GATE = 1.2
+# Noise as a share of the face's size. The ceilings bound how far smoothing can ever trail.
+NOISE_FLOOR = 0.0003
+HEAD_NOISE_CEILING = 0.003
+POINT_NOISE_CEILING = 0.006
+NOISE_RATE = 0.06
+
+HEAD_CHANNELS = 2
+_SHAPE, _LAG, _STEP, _DRIFT, _UNCERTAINTY, _NOISE = range(6)
+
+_READ_POINTS = "Array(float32, 2, 'C', readonly=True)"
+_POINTS = "float32[:, ::1]"
+
+
+def new_filter(points: np.ndarray) -> np.ndarray:
+    """The state of `smooth` for a face first seen at `points`: a row for each point, then the head's."""
+    state = np.zeros((len(points) + HEAD_CHANNELS, 6), np.complex128)
+    state[:-HEAD_CHANNELS, _SHAPE] = points @ np.array([1, 1j])
+    state[:, _UNCERTAINTY] = 1
+    state[:-HEAD_CHANNELS, _NOISE] = (POINT_NOISE_CEILING / 2) ** 2
+    state[-HEAD_CHANNELS:, _NOISE] = (HEAD_NOISE_CEILING / 2) ** 2
+    return state
+
+
+@inner(inline="always")
+def _at(points: np.ndarray, index: int) -> complex:
+    return complex(np.float64(points[index, 0]), np.float64(points[index, 1]))
+
+
+@inner(inline="always")
+def _squared(z: complex) -> float:
+    return z.real * z.real + z.imag * z.imag
+
+
+@inner(inline="always")
+def _times(z: complex, factor: float) -> complex:
+    return complex(z.real * factor, z.imag * factor)
+
+
+@entry_point(f"Tuple((complex128, complex128, float64))({_READ_POINTS}, {_READ_POINTS}, {_READ_POINTS})")
+def locate(points: np.ndarray, mean_shape: np.ndarray, before: np.ndarray) -> tuple[complex, complex, float]:
+    """The centre and the x axis of the box around `points`, and their RMS distance from `before` in boxes.
+
+    The axis is as long as the box's side, and its angle is the roll.
+    """
+    count = len(points)
+    middle = mean_middle = axis = 0j
+    spread = moved = 0.0
+    for i in range(count):
+        point, mean = _at(points, i), _at(mean_shape, i)
+        middle += point
+        mean_middle += mean
+        axis += point * mean.conjugate()
+        spread += _squared(mean)
+        moved += _squared(point - _at(before, i))
+    middle, mean_middle = _times(middle, 1 / count), _times(mean_middle, 1 / count)
+    axis -= _times(middle * mean_middle.conjugate(), count)
+    axis = _times(axis, 1 / max(spread - count * _squared(mean_middle), 1e-12))
+    return middle - axis * mean_middle, axis, math.sqrt(moved / count / max(_squared(axis), 1e-12))
+
+
+@inner(inline="always")
+def _gain(channel: np.ndarray, change: complex, ceiling: float, wander: float, drift_rate: float) -> float:
+    """The share of `change`, which is in face sizes, that one channel follows."""
+    noise = channel[_NOISE].real
+    drift = channel[_DRIFT] + _times(change - channel[_DRIFT], drift_rate)
+    jump_excess = max(_squared(change) / noise - JUMP_GATE, 0.0)
+    drift_excess = max(_squared(drift) / noise - DRIFT_GATE * max(1.0, 3.5 * drift_rate), 0.0)
+    uncertainty = channel[_UNCERTAINTY].real + wander + jump_excess + drift_excess
+    gain = uncertainty / (uncertainty + 1)
+
+    # Steady motion has no second difference; that of white noise has six times its variance.
+    step = change - channel[_LAG]
+    sample = min(_squared(step - channel[_STEP]) / 6, 4 * noise)
+    channel[_NOISE] = min(max(noise + NOISE_RATE * (sample - noise), NOISE_FLOOR**2), ceiling**2)
+    channel[_STEP] = step
+    channel[_LAG] = _times(change, 1 - gain)
+    channel[_DRIFT] = _times(drift, 1 - gain * gain)
+    channel[_UNCERTAINTY] = gain
+    return gain
+
+
+@entry_point(f"void(complex128[:, ::1], {_READ_POINTS}, float64, float64, complex128, {_POINTS}, {_POINTS})")
+def smooth(
+    state: np.ndarray,
+    points: np.ndarray,
+    size: float,
+    elapsed_s: float,
+    expected_step: complex,
+    smoothed: np.ndarray,
+    expected: np.ndarray,
+) -> None:
+    """Take in a frame's `points`. Write the `smoothed` shape, and that shape moved on by `expected_step`.
+
+    Either output may be `points` itself.
+    """
+    count = len(points)
+    middle = shift = turn = 0j
+    for i in range(count):
+        middle += state[i, _SHAPE]
+        shift += _at(points, i) - state[i, _SHAPE]
+    middle, shift = _times(middle, 1 / count), _times(shift, 1 / count)
+    spread = 1e-12
+    for i in range(count):
+        arm = state[i, _SHAPE] - middle
+        turn += (_at(points, i) - state[i, _SHAPE]) * arm.conjugate()
+        spread += _squared(arm)
+    turn = _times(turn, 1 / spread)
+
+    per_size = 1 / max(size, 1e-6)
+    wander = (min(elapsed_s, 1e3) / STILL_AVERAGE_S) ** 2
+    drift_rate = 1 - math.exp(-elapsed_s / DRIFT_AVERAGE_S)
+    swing = _times(turn, math.sqrt(spread / count) * per_size)
+    shift_gain = _gain(state[count], _times(shift, per_size), HEAD_NOISE_CEILING, wander, drift_rate)
+    turn_gain = _gain(state[count + 1], swing, HEAD_NOISE_CEILING, wander, drift_rate)
+    for i in range(count):
+        old = state[i, _SHAPE]
+        turned = turn * (old - middle)
+        own = _at(points, i) - old - shift - turned
+        own_gain = _gain(state[i], _times(own, per_size), POINT_NOISE_CEILING, wander, drift_rate)
+        new = old + _times(shift, shift_gain) + _times(turned, turn_gain) + _times(own, own_gain)
+        state[i, _SHAPE] = new
+        smoothed[i, 0], smoothed[i, 1] = new.real, new.imag
+        expected[i, 0], expected[i, 1] = new.real + expected_step.real, new.imag + expected_step.imag

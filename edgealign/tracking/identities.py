@@ -1,0 +1,65 @@
+"""Which of a frame's faces belongs to which track."""
+
+import numpy as np
+
+from edgealign.tracking.look import likeness, take_look, updated
+from edgealign.tracking.track import Place, Seen, Sighting, Track
+
+SAME_PLACE = 0.45  # in face sizes; of two faces this close, one is hidden
+MIN_LIKENESS = 0.4
+LIKENESS_WEIGHT = 2.0
+HIDDEN_COST = 0.25  # of two that fit alike, the face that was in view stays in view
+# How far a face can be from where it was, in face sizes: at once, for each second unseen, and at most.
+REACH, REACH_PER_S, MAX_REACH = 1.0, 4.0, 2.0
+
+
+def sharing_a_face(seen: Seen) -> set[Track]:
+    """The tracks whose fit landed on the same face as another's."""
+    across = sorted(seen.items(), key=lambda item: item[1].centre.real)
+    sharing: set[Track] = set()
+    for index, (track, sighting) in enumerate(across, 1):
+        for other, other_sighting in across[index:]:
+            if other_sighting.centre.real - sighting.centre.real > sighting.size:
+                break
+            if sighting.distance(other_sighting) < SAME_PLACE:
+                sharing |= {track, other}
+    return sharing
+
+
+def distinct(sightings: list[Sighting]) -> list[Sighting]:
+    """One sighting of each face: the surest."""
+    kept: list[Sighting] = []
+    for sighting in sorted(sightings, key=lambda sighting: -sighting.fit.confidence):
+        if not is_taken(sighting, kept):
+            kept.append(sighting)
+    return kept
+
+
+def is_taken(place: Place, sightings: list[Sighting]) -> bool:
+    return any(place.distance(sighting) < SAME_PLACE for sighting in sightings)
+
+
+def in_reach(track: Track, place: Place, elapsed_s: float) -> bool:
+    reach = min(REACH + REACH_PER_S * (track.hidden_s + elapsed_s), MAX_REACH)
+    return min(place.distance(track), place.distance(track.expected(elapsed_s))) < reach
+
+
+def assign(tracks: list[Track], sightings: list[Sighting], image: np.ndarray, elapsed_s: float) -> Seen:
+    """Pair tracks with sightings that are near and look alike, best pair first, and note their new looks."""
+    pairs = []
+    for sighting in sightings:
+        near = [track for track in tracks if in_reach(track, sighting, elapsed_s)]
+        if not near:
+            continue
+        look = take_look(image, sighting.fit)
+        for track in near:
+            alike = likeness(track.look, look)
+            if alike >= MIN_LIKENESS:
+                cost = sighting.distance(track.expected(elapsed_s)) - LIKENESS_WEIGHT * alike
+                pairs.append((cost + HIDDEN_COST * (track.hidden_s > 0), track, sighting, look))
+    assigned: Seen = {}
+    for _, track, sighting, look in sorted(pairs, key=lambda pair: pair[0]):
+        if track not in assigned and sighting not in assigned.values():
+            assigned[track] = sighting
+            track.look = updated(track.look, look)
+    return assigned

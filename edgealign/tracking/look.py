@@ -1,0 +1,57 @@
+"""How a face looks: enough to tell it from its neighbour for a second or two, and no more."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from edgealign.fit import Fit
+
+SAMPLES = 256
+
+
+class Look(NamedTuple):
+    """Brightness at fixed places between the points, so that it changes little with size, roll or pose."""
+
+    brightness: np.ndarray
+    weights: np.ndarray  # low where the face is hidden
+
+
+def take_look(image: np.ndarray, fit: Fit) -> Look:
+    blend = _blend(len(fit.points))
+    inside = np.minimum(np.maximum(fit.points, 0), (image.shape[1] - 1, image.shape[0] - 1), dtype=np.float32)
+    x, y = (blend @ inside).astype(np.intp).T
+    pixels = image[y, x]
+    if pixels.ndim == 2:
+        pixels = pixels[:, pixels.shape[1] // 3]  # green, in either order of channels
+    brightness = np.subtract(pixels, pixels.sum(dtype=np.float64) / SAMPLES, dtype=np.float64)
+    brightness /= math.sqrt(brightness @ brightness) or 1.0
+    return Look(brightness, (blend @ fit.point_confidence) ** 2 + 1e-4)
+
+
+def updated(old: Look, new: Look) -> Look:
+    """Mostly the new look, but the old one where the face is now hidden."""
+    share = new.weights / (new.weights + 0.5 * old.weights)
+    return Look(old.brightness + share * (new.brightness - old.brightness), (old.weights + new.weights) / 2)
+
+
+def likeness(first: Look, second: Look) -> float:
+    """The weighted correlation: about 0.8 for one person a moment apart, and 0.2 for two people."""
+    weights = first.weights * second.weights
+    centred = np.array([first.brightness, second.brightness])
+    centred -= (centred @ weights / weights.sum())[:, None]
+    (first_spread, shared), (_, second_spread) = ((centred * weights) @ centred.T).tolist()
+    spread = (first_spread * second_spread) ** 0.5
+    return shared / spread if spread > 0 else 0.0
+
+
+@functools.lru_cache(maxsize=8)
+def _blend(count: int) -> np.ndarray:
+    """`(SAMPLES, count)`: each row picks a place on the line between two points."""
+    random = np.random.default_rng(0)
+    share = random.random(SAMPLES)
+    blend = np.zeros((SAMPLES, count), np.float32)
+    for part in (share, 1 - share):
+        blend[np.arange(SAMPLES), random.integers(count, size=SAMPLES)] += part
+    return blend
