@@ -13,6 +13,7 @@ import numpy as np
 from timing import Contender
 
 MESH_CROP = 2.2
+STILL_FACES = 3  # so that a neighbour in the crop does not hide the labelled face
 YUNET_SIDE = 320
 
 
@@ -97,20 +98,24 @@ class _Mesh:
         return Contender(self._start(video=True), _rgb)
 
     def points(self, image: np.ndarray, box: np.ndarray) -> np.ndarray:
-        """NaN if it finds no face."""
+        """The face nearest the middle of the crop, or NaN if it finds none."""
         corner, side = _square(box, MESH_CROP, 0.0)
         meshes = self._on_still(_rgb(_crop(image, corner, side, max(round(side), 256))))
         if not meshes:
             return np.full((68, 2), np.nan)
-        mesh = np.array([(point.x, point.y) for point in getattr(meshes[0], "landmark", meshes[0])])
-        return corner + side * (self._to_68 @ mesh[:468])
+        found = np.array([[(point.x, point.y) for point in getattr(m, "landmark", m)] for m in meshes])
+        central = found[np.abs(found.mean(axis=1) - 0.5).sum(axis=1).argmin()]
+        # Half a pixel is the offset that is left on the faces which the matrix was fitted to.
+        return corner + side * (self._to_68 @ central[:468]) + 0.5
 
 
 class FaceMesh(_Mesh):
     def _start(self, video: bool) -> Any:
         if not hasattr(self._mediapipe, "solutions"):
             raise ImportError("this mediapipe has no FaceMesh; install mediapipe==0.10.21")
-        mesh = self._mediapipe.solutions.face_mesh.FaceMesh(static_image_mode=not video)
+        mesh = self._mediapipe.solutions.face_mesh.FaceMesh(
+            static_image_mode=not video, max_num_faces=1 if video else STILL_FACES
+        )
         return lambda rgb: mesh.process(rgb).multi_face_landmarks or []
 
 
@@ -120,6 +125,7 @@ class FaceLandmarker(_Mesh):
         options = vision.FaceLandmarkerOptions(
             mediapipe.tasks.BaseOptions(_existing(self._folder / "face_landmarker.task")),
             vision.RunningMode.VIDEO if video else vision.RunningMode.IMAGE,
+            num_faces=1 if video else STILL_FACES,
         )
         landmarker, clock_ms = vision.FaceLandmarker.create_from_options(options), itertools.count(0, 33)
 
