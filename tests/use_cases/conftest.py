@@ -1,0 +1,16 @@
+import pytest
+from use_cases.staging import Shot
+
+import edgealign
+
+
+@pytest.fixture(scope="session")
+def aligner():
+    return edgealign.Aligner()
+
+
+@pytest.fixture(scope="session")
+def upright(aligner):
+    """The face of the plain `Shot()`. Its points stand in for labels."""
+    (face,) = aligner.align(Shot().frame())
+    return face
