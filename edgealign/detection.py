@@ -17,14 +17,17 @@ MIN_FACE = SIDE / 10
 MIN_BOX = 0.65 * MIN_FACE
 MIN_CONTRAST = 2.0  # grey levels; keeps a blank picture's rounding from being blown up
 MAX_OVERLAP = 0.3
+MAX_BILINEAR_SHRINK = 1.35  # beyond this, interpolation skips enough pixels to alias
 
 
 def shrink(grey: np.ndarray, scale: float) -> np.ndarray:
-    """Resize, with every pixel contributing. Halving first is several times quicker than one area filter."""
+    """Resize by means of 2 x 2 pixels, which is several times quicker than OpenCV's general area filter."""
     height, width = (max(1, round(side * scale)) for side in grey.shape)
-    while grey.shape[0] >= 2 * height and grey.shape[1] >= 2 * width:
-        # An odd side gains a sample rather than lose its last line, so the picture is never shifted.
-        grey = cv2.resize(grey, ((grey.shape[1] + 1) // 2, (grey.shape[0] + 1) // 2))
+    while grey.shape[0] > MAX_BILINEAR_SHRINK * height or grey.shape[1] > MAX_BILINEAR_SHRINK * width:
+        rows, columns = max(height, (grey.shape[0] + 1) // 2), max(width, (grey.shape[1] + 1) // 2)
+        if grey.shape != (2 * rows, 2 * columns):
+            grey = cv2.resize(grey, (2 * columns, 2 * rows))
+        grey = cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA)
     return grey if grey.shape == (height, width) else cv2.resize(grey, (width, height))
 
 

@@ -1,6 +1,5 @@
 """Finding faces."""
 
-import numbers
 import os
 
 import numpy as np
@@ -13,7 +12,8 @@ from edgealign.picture import Color, check_color, check_image, to_grey
 
 TOLERANCE = 1e-4  # float32 sums in another order differ by about a hundredth of this
 SMALLEST_MIN_FACE = 8
-MAX_SEARCH_PIXELS = 24_000_000  # the network needs about 50 bytes for each
+MAX_SEARCH_PIXELS = 24_000_000  # the network needs about 20 bytes for each
+_NUMBERS = (int, float, np.integer, np.floating)
 
 
 class Detector:
@@ -31,10 +31,10 @@ class Detector:
         min_face: float | None = None,
         color: Color = "bgr",
     ) -> None:
-        if not isinstance(min_score, numbers.Real) or not 0 <= min_score <= 1:
+        if not isinstance(min_score, _NUMBERS) or not 0 <= min_score <= 1:
             raise InputError(f"min_score must be a number from 0 to 1, got {min_score!r}")
         if min_face is not None and not (
-            isinstance(min_face, numbers.Real) and SMALLEST_MIN_FACE <= min_face < np.inf
+            isinstance(min_face, _NUMBERS) and SMALLEST_MIN_FACE <= min_face < np.inf
         ):
             raise InputError(
                 f"min_face must be a face's height in pixels, {SMALLEST_MIN_FACE} or more, got {min_face!r}"

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from edgealign.errors import EdgealignError, ModelError
 
-MAX_CACHED_SHAPES = 8
+MAX_CACHED_SHAPES = 16
+MAX_CACHED_VALUES = 2**25  # of input; an interpreter's memory grows with its input
 
 
 @functools.cache
@@ -32,7 +34,7 @@ class LiteNetwork:
     """A float network that takes inputs of any shape that its graph allows, on one core.
 
     Threads may share it, and it pickles: each thread keeps its own interpreters, one for each of the
-    last `MAX_CACHED_SHAPES` shapes of input.
+    shapes of input that it used last.
     """
 
     def __init__(self, flatbuffer: bytes) -> None:
@@ -44,12 +46,14 @@ class LiteNetwork:
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         """Inputs and outputs are float32, in the file's order. The caller owns the outputs."""
-        cached = self._local.__dict__
+        cached = vars(self._local).setdefault("interpreters", {})
         shapes = tuple(array.shape for array in inputs)
-        interpreter, input_numbers, output_numbers = entry = cached.pop(shapes, None) or self._open(shapes)
-        cached[shapes] = entry
-        if len(cached) > MAX_CACHED_SHAPES:
-            del cached[next(iter(cached))]
+        entry = cached.pop(shapes, None)
+        if entry is None:
+            while cached and not _fit_in_cache([*cached, shapes]):
+                del cached[next(iter(cached))]
+            entry = self._open(shapes)
+        interpreter, input_numbers, output_numbers = cached[shapes] = entry
         for number, array in zip(input_numbers, inputs, strict=True):
             interpreter.set_tensor(number, array)
         interpreter.invoke()
@@ -67,3 +71,8 @@ class LiteNetwork:
         except (ValueError, RuntimeError) as error:
             raise ModelError(f"the TFLite runtime cannot run the model's network: {error}") from error
         return interpreter, inputs, [detail["index"] for detail in interpreter.get_output_details()]
+
+
+def _fit_in_cache(calls: Sequence[Sequence[tuple[int, ...]]]) -> bool:
+    values = sum(math.prod(shape) for shapes in calls for shape in shapes)
+    return len(calls) <= MAX_CACHED_SHAPES and values <= MAX_CACHED_VALUES

@@ -1,12 +1,10 @@
 """How well a detector finds labelled faces: recall at a given rate of false finds."""
 
-import copy
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from edgealign.detector import Detector
 from edgealign.picture import read_image
 from edgealign_tools.data import LabelledPicture
 
@@ -90,18 +88,3 @@ def measure(
         return Finds(*detect(image), *labelled_boxes(picture), max(image.shape[:2]) / 10)
 
     return recall_curve(map(finds, pictures))
-
-
-def score_detector(detector: Detector, pictures: Iterable[LabelledPicture]) -> dict[str, float]:
-    """Recall at 0.1 false finds a picture, and what the detector's own `min_score` gives."""
-    eager = copy.copy(detector)
-    eager.min_score, eager.color = min(LOWEST_SCORE, detector.min_score), "bgr"
-    curve = measure(eager.detect, pictures)
-    return {
-        "pictures": curve.pictures,
-        "faces": curve.faces,
-        "recall_percent": 100 * curve.recall(0.1),
-        "threshold": curve.threshold(0.1),
-        "recall_percent_at_min_score": 100 * curve.recall_above(detector.min_score),
-        "false_per_picture_at_min_score": curve.false_above(detector.min_score),
-    }

@@ -1,6 +1,7 @@
 """A detector's checkpoint to its model file, and the check that the two agree."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -14,12 +15,14 @@ from edgealign.detector import TOLERANCE, DetectorNetwork, self_test_errors
 from edgealign.errors import ModelError
 from edgealign.models.container import Container
 from edgealign.models.selftest import Difference
-from edgealign.picture import check_image, to_grey
+from edgealign_tools.data import read_pictures
 from edgealign_tools.export.flatbuffer import Graph, Value
 from edgealign_tools.train.detector import WEIGHTS_PREFIX, stored_network
 from edgealign_tools.train.detector_network import Architecture, Convolution, Network
+from edgealign_tools.train.detector_pool import read_small
 
-UNIT = "logit or cell"
+UNIT = "% of a logit or cell"
+MAX_PICTURES = 500
 
 
 def convert(checkpoint: dict[str, Any]) -> Container:
@@ -45,19 +48,24 @@ def convert(checkpoint: dict[str, Any]) -> Container:
 def verify(
     container: Container,
     checkpoint: dict[str, Any] | None = None,
-    pictures: Sequence[np.ndarray] | None = None,
+    pictures: Path | None = None,
 ) -> list[Difference]:
     """Hold the `.tflite` network against PyTorch's, which is the checkpoint's or else the file's own."""
     reference = stored_network(container)[1] if checkpoint is None else _trained_network(checkpoint)
     exported = DetectorNetwork(container)
+    if pictures is None:
+        greys = _patterns([(192, 256), (256, 144), (256, 256), (20, 256)])
+    else:
+        greys = (read_small(picture, SIDE)[0] for picture in read_pictures(pictures)[:MAX_PICTURES])
     errors = []
-    for picture in pictures or _patterns([(192, 256), (256, 144), (256, 256), (20, 256)]):
-        grey = to_grey(check_image(picture), "bgr")
+    for grey in greys:
         pixels = to_input(shrink(grey, SIDE / max(grey.shape)))
         errors.append(np.abs(exported(pixels) - reference.run(pixels)))
     stages = {"self-test": self_test_errors(container), "network": np.concatenate(errors)}
     return [
-        Difference(stage, "tflite", float(error.mean()), float(error.max()), TOLERANCE, UNIT)
+        Difference(
+            stage, "tflite", 100 * float(error.mean()), 100 * float(error.max()), 100 * TOLERANCE, UNIT
+        )
         for stage, error in stages.items()
     ]
 
@@ -81,7 +89,7 @@ def _patterns(shapes: Sequence[tuple[int, int]]) -> Iterator[np.ndarray]:
 
 
 @torch.no_grad()
-def _flatbuffer(network: Network) -> bytes:
+def _flatbuffer(network: Any) -> bytes:
     graph = Graph()
 
     def convolve(x: Value, layer: Convolution, relu: bool = True) -> Value:

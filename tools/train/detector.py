@@ -18,11 +18,26 @@ from edgealign.detection import SIDE, cells, find_faces
 from edgealign.errors import InputError, ModelError
 from edgealign.models.container import Container, read_container, shipped_names
 from edgealign.settings import Settings
-from edgealign_tools.data import PUBLIC_SETS, TEST_SETS, LabelledFace, LabelledPicture, read_set
+from edgealign_tools.data import (
+    PUBLIC_SETS,
+    TEST_SETS,
+    LabelledFace,
+    LabelledPicture,
+    read_pictures,
+    read_set,
+)
+from edgealign_tools.data.check import check_set
 from edgealign_tools.evaluate.detection import LOWEST_SCORE, Finds, labelled_boxes, recall_curve
 from edgealign_tools.train.detector_loss import detection_losses
-from edgealign_tools.train.detector_network import Architecture, Network
-from edgealign_tools.train.detector_pool import Pool, Scene, load_pool, read_small
+from edgealign_tools.train.detector_network import PRESETS, Architecture, Network
+from edgealign_tools.train.detector_pool import (
+    MIN_SOURCE_FACE,
+    STORED_SIDE,
+    Pool,
+    Scene,
+    load_pool,
+    read_small,
+)
 from edgealign_tools.train.detector_samples import draw_batch
 from edgealign_tools.train.loop import Schedule, Task
 
@@ -40,7 +55,7 @@ class Data(Settings, frozen=True):
 
     train: Annotated[tuple[str, ...], Meta(min_length=1)]  # every face is labelled
     portraits: tuple[str, ...] = ()  # other faces in these pictures may be unlabelled
-    backgrounds: tuple[str, ...] = ()  # no faces; every fifth picture validates
+    backgrounds: tuple[str, ...] = ()  # folders of pictures with no face; every fifth picture validates
     validate: tuple[str, ...] = ()  # if empty, every fifth picture of `train`
     pictures_in_memory: Annotated[int, Meta(ge=2, le=100_000)] = 2000  # 0.7 MB each at most
 
@@ -50,7 +65,7 @@ class Recipe(Settings, frozen=True):
     schedule: Schedule
     kind: Literal["detector"] = "detector"
     start_from: str | None = None  # a detector's name or file, whose network is then used
-    network: Architecture | None = None
+    network: Literal["small", "standard", "large"] | Architecture | None = None
 
     def __post_init__(self) -> None:
         if self.start_from is not None and self.network is not None:
@@ -60,16 +75,26 @@ class Recipe(Settings, frozen=True):
 def make_task(
     recipe: Recipe, data_folder: Path | None, base_folder: Path, out_folder: Path, device: torch.device
 ) -> Task:
-    def read(sources: tuple[str, ...]) -> list[LabelledPicture]:
-        if tests := sorted(TEST_SETS.intersection(sources)):
-            raise InputError(f"{tests[0]} is a test set: it may neither train nor choose a checkpoint")
-        paths = [name if name in PUBLIC_SETS else base_folder / name for name in sources]
-        return [picture for path in paths for picture in read_set(path, data_folder)]
+    def read(sources: tuple[str, ...], labelled: bool = True) -> list[LabelledPicture]:
+        pictures = []
+        for name in sources:
+            if name in PUBLIC_SETS and data_folder is not None:
+                if name in TEST_SETS:
+                    raise InputError(f"{name} is a test set: it may neither train nor choose a checkpoint")
+                pictures += read_set(name, data_folder)
+            elif name in PUBLIC_SETS and not (base_folder / name).exists():
+                raise InputError(f"{name} is a public set; give the folder that holds it with --data")
+            elif labelled:
+                sheet = None if _rank() else out_folder / f"sheet-{Path(name).stem}.jpg"
+                pictures += check_set(base_folder / name, sheet_path=sheet)
+            else:
+                pictures += read_pictures(base_folder / name)
+        return pictures
 
     train, validation = read(recipe.data.train), read(recipe.data.validate)
     if not validation:
         train, validation = _hold_out(train)
-    backgrounds, held_out = _hold_out(read(recipe.data.backgrounds))
+    backgrounds, held_out = _hold_out(read(recipe.data.backgrounds, labelled=False))
     scenes = [Scene(picture, True) for picture in train + backgrounds]
     scenes += [Scene(_with_foreheads(p), False, PORTRAIT_WEIGHT) for p in read(recipe.data.portraits)]
     if not any(scene.picture.faces for scene in scenes):
@@ -77,7 +102,8 @@ def make_task(
 
     torch.manual_seed(recipe.schedule.seed)
     if recipe.start_from is None:
-        architecture, inherited = recipe.network or Architecture(), None
+        chosen = recipe.network or "standard"
+        architecture, inherited = PRESETS[chosen] if isinstance(chosen, str) else chosen, None
         network = Network(architecture)
     else:
         name = recipe.start_from
@@ -131,8 +157,7 @@ class DetectorTask(Task):
         self.network, self._device = network.to(device), device
         self._batch = recipe.schedule.batch
         self._pool_size = recipe.data.pictures_in_memory
-        rank = dist.get_rank() if dist.is_initialized() else 0
-        order = np.random.default_rng([recipe.schedule.seed, rank]).permutation(len(scenes))
+        order = np.random.default_rng([recipe.schedule.seed, _rank()]).permutation(len(scenes))
         self._scenes = [scenes[index] for index in order]
         self._step: int | None = None
         self._pools: dict[int, Pool] = {}
@@ -174,11 +199,21 @@ class DetectorTask(Task):
         if share not in self._pools:
             self._pools.clear()
             self._pools[share] = load_pool(self._scenes[share::shares], self._device)
+            if share == 0 and not self._pools[share].learnable.any():
+                raise InputError(
+                    f"no face is large enough to learn from: they need {MIN_SOURCE_FACE} pixels once a "
+                    f"picture is shrunk to {STORED_SIDE}; check the boxes, or cut the pictures into parts"
+                )
         return self._pools[share]
 
 
+def _rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
 def _hold_out(pictures: list[LabelledPicture]) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
-    return [p for index, p in enumerate(pictures) if index % HOLD_OUT_EVERY], pictures[::HOLD_OUT_EVERY]
+    every = max(HOLD_OUT_EVERY, len(pictures) // MAX_VALIDATION_PICTURES)
+    return [picture for index, picture in enumerate(pictures) if index % every], pictures[::every]
 
 
 def _with_foreheads(picture: LabelledPicture) -> LabelledPicture:

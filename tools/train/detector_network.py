@@ -20,6 +20,13 @@ class Architecture(Settings, frozen=True):
     depths: tuple[Depth, Depth, Depth] = (3, 7, 5)
 
 
+PRESETS = {
+    "small": Architecture((16, 32), (48, 64, 96), (2, 5, 4)),
+    "standard": Architecture(),
+    "large": Architecture((24, 64), (96, 192, 192), (4, 8, 6)),
+}
+
+
 class Convolution(nn.Module):
     """With batch normalisation, and padded as TFLite pads sides that are multiples of the stride."""
 
@@ -61,8 +68,9 @@ class Network(nn.Module):
             rest = [Block(outputs, outputs, 1) for _ in range(depth - 1)]
             self.stages.append(nn.Sequential(Block(width, outputs, stride), *rest))
             width = outputs
-        self.heads = nn.Sequential(*(nn.Linear(width, 5) for width in architecture.widths[1:]))
-        for head in self.heads:
+        heads = [nn.Linear(width, 5) for width in architecture.widths[1:]]
+        self.heads = nn.Sequential(*heads)
+        for head in heads:
             nn.init.normal_(head.weight, std=0.01)
             head.bias.data = torch.tensor([-3.0, 0.0, 0.0, 0.8, 1.0])  # faces are rare and span a few cells
 

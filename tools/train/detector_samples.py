@@ -110,7 +110,7 @@ def _choose_views(pool: Pool, low: Tensor, high: Tensor) -> _Views:
 
 
 def _render(pool: Pool, views: _Views, grid: _Grid) -> Tensor:
-    """Bilinear samples, 0 to 1, of the octave that shrinks by under 2, as the runtime's last step does."""
+    """Bilinear samples, 0 to 1, of the octave that is left to shrink by under 2."""
     octave = (-(0.95 * views.zoom[..., 1]).log2()).floor().clamp(0, OCTAVES - 1).long()
     stored = pool.octaves[views.picture, octave]
     to_octave = stored[..., 1:] / pool.octaves[views.picture][..., 0, 1:]
