@@ -17,7 +17,7 @@ from edgealign_tools.data import LabelledFace, LabelledPicture
 from edgealign_tools.evaluate import copies
 from edgealign_tools.evaluate.errors import known_mean, point_distances
 
-LOOSE_BOXES_PER_FACE = 3
+LOOSE_BOXES_PER_FACE = 5
 BOXES_PER_EMPTY_PICTURE = 10
 _EMPTY_BOX_SIDES = (0.2, 0.9)  # of the picture's shorter side
 
@@ -47,14 +47,14 @@ class Outcome:
 
 
 def align_set(aligner: BoxAligner, pictures: Sequence[LabelledPicture], title: str = "") -> list[Outcome]:
-    """Every face that has points, from its box. Seeded, so every model meets the same copies."""
+    """Every face that has points, from its box. A face's copies are the same in any set or run."""
     outcomes: list[Outcome] = []
     for picture in tqdm(pictures, title, unit="picture", disable=None, leave=False):
         labels = [label for label in picture.faces if label.points is not None]
         if labels:
             image = read_image(picture.path)
             for label in labels:
-                rng = np.random.default_rng(len(outcomes))
+                rng = np.random.default_rng(label.box.astype(np.float32).view(np.uint32))
                 outcomes.append(_align_face(aligner, picture.path, image, label, rng))
     return outcomes
 

@@ -1,0 +1,124 @@
+"""Scoring a model file of either kind on labelled sets."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from tqdm import tqdm
+
+from edgealign.aligner import Aligner
+from edgealign.detector import Detector
+from edgealign.errors import InputError
+from edgealign.models.container import locate, read_container
+from edgealign_tools.data import LabelledPicture
+from edgealign_tools.evaluate.detection import LOWEST_SCORE, RecallCurve, measure
+from edgealign_tools.evaluate.outcomes import align_set, empty_confidences
+from edgealign_tools.evaluate.scores import AlignerScore, score_aligner
+
+FALSE_PER_PICTURE = 0.1
+DEFAULT_MIN_SCORE = 0.5
+
+Pictures = Sequence[LabelledPicture]
+
+
+class DetectorFigures(msgspec.Struct, frozen=True):
+    pictures: int
+    faces: int
+    recall_percent: float  # at FALSE_PER_PICTURE
+    default_recall_percent: float  # at DEFAULT_MIN_SCORE
+    default_false_per_picture: float
+    median_ms: float
+
+
+@dataclass(frozen=True)
+class DetectorScore:
+    figures: DetectorFigures
+    curve: RecallCurve
+
+
+Score = AlignerScore | DetectorScore
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model on the sets that suit it."""
+
+    model: str
+    kind: str
+    backend: str
+    file_bytes: int
+    scores: dict[str, Score]
+
+    def to_json(self) -> dict[str, Any]:
+        sets = {name: score.figures for name, score in self.scores.items()}
+        return {key: getattr(self, key) for key in ("model", "kind", "backend", "file_bytes")} | {
+            "sets": sets
+        }
+
+
+class Candidate:
+    """A model that is loaded and ready to be scored."""
+
+    def __init__(self, model: str, backend: str) -> None:
+        self.model, self.kind = model, read_container(model).kind
+        self._runner: Aligner | Detector
+        if self.kind == "detector":
+            self._runner, self.backend = Detector(model, min_score=LOWEST_SCORE), "tflite"
+        else:
+            self._runner, self.backend = Aligner(model, backend=backend), backend
+
+    @property
+    def point_count(self) -> int | None:
+        """None for a detector."""
+        return self._runner.scheme.count if isinstance(self._runner, Aligner) else None
+
+    def suits(self, pictures: Pictures) -> bool:
+        if self.point_count is None:
+            return any(picture.faces for picture in pictures)
+        return labelled_count(pictures) == self.point_count
+
+    def score(self, sets: Mapping[str, Pictures], face_free: Pictures) -> Result:
+        scores: dict[str, Score] = {}
+        for name, pictures in sets.items():
+            title = f"{self.model} on {name}"
+            if isinstance(self._runner, Detector):
+                scores[name] = _score_detector(self._runner, pictures, title)
+            else:
+                empty = face_free or [p for p in pictures if not p.faces and not p.ignored_boxes]
+                outcomes = align_set(self._runner, pictures, title)
+                scores[name] = score_aligner(outcomes, empty_confidences(self._runner, empty))
+        return Result(self.model, self.kind, self.backend, locate(self.model).stat().st_size, scores)
+
+
+def labelled_count(pictures: Pictures) -> int:
+    """How many points the faces of a set have; 0 for boxes alone."""
+    faces = (face for picture in pictures for face in picture.faces)
+    return next((len(face.points) for face in faces if face.points is not None), 0)
+
+
+def _score_detector(detector: Detector, pictures: Pictures, title: str) -> DetectorScore:
+    seconds = []
+
+    def timed_detect(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        started = time.perf_counter()
+        found = detector.detect(image)
+        seconds.append(time.perf_counter() - started)
+        return found
+
+    curve = measure(timed_detect, tqdm(pictures, title, unit="picture", disable=None, leave=False))
+    if not curve.faces:
+        raise InputError(
+            f"{title}: no face is as tall as a tenth of its picture's longer side, so none counts"
+        )
+    figures = DetectorFigures(
+        pictures=curve.pictures,
+        faces=curve.faces,
+        recall_percent=100 * curve.recall(FALSE_PER_PICTURE),
+        default_recall_percent=100 * curve.recall_above(DEFAULT_MIN_SCORE),
+        default_false_per_picture=curve.false_above(DEFAULT_MIN_SCORE),
+        median_ms=1000 * float(np.median(seconds)),
+    )
+    return DetectorScore(figures, curve)
