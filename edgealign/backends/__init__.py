@@ -1,1 +1,19 @@
-"""The ways to run a stage's networks."""
+"""The ways to run a stage's networks. All of them share the crop and feature kernels.
+
+A backend is a module with a function for each kind of stage:
+`cascade(weights) -> Callable` with the arguments of `kernels.cascade.run_cascade` less its weights, and
+`refiner(weights) -> Callable[[crop, points_in_crop], outputs]`. What they return is safe in threads.
+"""
+
+import importlib
+from types import ModuleType
+
+from edgealign.errors import InputError
+
+BACKENDS = ("numba", "numpy")
+
+
+def load_backend(name: str) -> ModuleType:
+    if name not in BACKENDS:
+        raise InputError(f"backend must be one of {', '.join(BACKENDS)}, got {name!r}")
+    return importlib.import_module(f"{__name__}.{name}_backend")

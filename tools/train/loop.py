@@ -17,6 +17,7 @@ from tqdm import tqdm
 from edgealign.errors import InputError
 from edgealign.settings import Settings
 from edgealign_tools.train.checkpoint import load_checkpoint, save_checkpoint
+from edgealign_tools.train.fused import fuse_from_now
 
 SAVE_EVERY_S = 60
 
@@ -45,6 +46,7 @@ class Task(ABC):
 
     network: nn.Module
     facts: dict[str, Any]  # stored in checkpoints for the exporter: the recipe's `kind` and the like
+    extras: dict[str, Any] | None = None  # stored too, but free to differ when a run resumes
 
     @abstractmethod
     def losses(self, progress: float) -> dict[str, Tensor]:
@@ -123,8 +125,10 @@ def _rate(progress: float, step: int) -> float:
 def _step(task: Task, optimiser: torch.optim.Optimizer, progress: float) -> dict[str, Tensor]:
     task.network.train()
     optimiser.zero_grad()
+    fuse_from_now(next(task.network.parameters()).is_cuda)
     losses = task.losses(progress)
     torch.stack(list(losses.values())).sum().backward()
+    fuse_from_now(False)
     if dist.is_initialized():
         gradients = [p.grad for p in task.network.parameters() if p.grad is not None]
         flat = nn.utils.parameters_to_vector(g.contiguous() for g in gradients) / dist.get_world_size()
@@ -174,4 +178,4 @@ def _validate(task: Task, state: dict[str, Any], folder: Path, log: SummaryWrite
     if scores["error"] <= state["best_error"]:
         state["best_error"] = scores["error"]
         best = {"weights": task.network.state_dict(), "scores": scores, "step": state["step"]}
-        save_checkpoint(folder / "best.pt", {"facts": task.facts, **best})
+        save_checkpoint(folder / "best.pt", {"facts": task.facts, **best, **(task.extras or {})})

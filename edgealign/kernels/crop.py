@@ -1,0 +1,196 @@
+"""From a face's region in any 8-bit picture to a small, turned, grey crop.
+
+A view `(x, y, a, b)` places a crop of `size` pixels: its pixel `(u, v)`, counted from the crop's centre,
+lies at `(x + a u - b v, y + b u + a v)` in the picture. The region is first shrunk by a power of two
+with a box filter, so that large faces do not alias, and then sampled bilinearly. Past the picture's
+edge, the edge repeats. A crop runs from 0 to 510: one bit finer than the picture.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import int16, uint16, uint32
+
+from edgealign.kernels.compile import inner
+from edgealign.kernels.vector import (
+    convert,
+    gather_pairs,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    store,
+    take,
+)
+from edgealign.picture import MAX_SIDE
+
+View = tuple[float, float, float, float]
+
+WHITE = 510
+MAX_STEP = 1.6  # the most that bilinear sampling is left to shrink
+MAX_SHIFT = 14
+LINE_LENGTH = 4 * MAX_SIDE + 2**MAX_SHIFT + 256
+
+
+def pairs_length(size: int) -> int:
+    """Room for the shrunk region of a crop at any angle."""
+    return (math.ceil(size * MAX_STEP * math.sqrt(2)) + 40) ** 2
+
+
+@inner
+def view_of_shape(points: np.ndarray, mean_shape: np.ndarray, size: int, span: float) -> View:
+    """The view in which a shape is upright and its longer side covers `span` of the crop.
+
+    Both shapes are flat, `x0, y0, x1, ...`, and the mean shape's points sum to zero.
+    """
+    along, across = 1e-9, 0.0
+    for i in range(0, len(mean_shape), 2):
+        x, y = points[i] - points[0], points[i + 1] - points[1]
+        along += mean_shape[i] * x + mean_shape[i + 1] * y
+        across += mean_shape[i] * y - mean_shape[i + 1] * x
+    length = math.sqrt(along * along + across * across)
+    cos, sin = along / length, across / length
+    left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
+    for i in range(0, len(mean_shape), 2):
+        u, v = cos * points[i] + sin * points[i + 1], cos * points[i + 1] - sin * points[i]
+        left, right = u if u < left else left, u if u > right else right
+        top, bottom = v if v < top else top, v if v > bottom else bottom
+    u, v = (left + right) / 2, (top + bottom) / 2
+    step = (max(right - left, bottom - top) + 1e-6) / (size * span)
+    return cos * u - sin * v, sin * u + cos * v, cos * step, sin * step
+
+
+@inner
+def clamp(value: float, low: float, high: float) -> float:
+    """NaN becomes `low`."""
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@inner
+def crop_view(
+    image: np.ndarray,
+    rgb: bool,
+    view: View,
+    size: int,
+    rough: bool,
+    line: np.ndarray,
+    pairs: np.ndarray,
+    crop: np.ndarray,
+) -> None:
+    """Fill `crop`, whose `size` is a multiple of 16. A `rough` crop reads half as many rows."""
+    x, y, a, b = view
+    step, shift = math.sqrt(a * a + b * b), 0
+    while step > MAX_STEP * (1 << shift) and shift < MAX_SHIFT:
+        shift += 1
+    shrink = 1.0 / (1 << shift)
+    # Blocks lie on the picture's own grid, so a view that moves a little sees the same shrunk pixels.
+    x, y, a, b = (x + 0.5) * shrink - 0.5, (y + 0.5) * shrink - 0.5, a * shrink, b * shrink
+    a, b = clamp(a, -MAX_STEP, MAX_STEP), clamp(b, -MAX_STEP, MAX_STEP)
+    half = (size - 1) / 2
+    reach = min(abs(a) + abs(b), MAX_STEP * math.sqrt(2)) * half
+    last_x, last_y = float((image.shape[1] - 1) >> shift), float((image.shape[0] - 1) >> shift)
+    left, top = int(clamp(x - reach, 0.0, last_x)), int(clamp(y - reach, 0.0, last_y))
+    width = int(clamp(x + reach + 1, 0.0, last_x)) - left + 1
+    height = int(clamp(y + reach + 1, 0.0, last_y)) - top + 1
+    pitch = (width + 16) // 16 * 16
+    rows_shift = max(min(shift, 3) - rough, 0)
+    for row in range(height):
+        _shrink_row(image, rgb, left << shift, (top + row) << shift, width, shift, rows_shift, line)
+        # Each entry holds a pixel and, in its high byte, the one below it.
+        for i in range(0, pitch, 16):
+            grey = (load(line, i, 16) + 128) >> 8
+            store(pairs, (row + 1) * pitch + i, grey)
+            store(pairs, row * pitch + i, load(pairs, row * pitch + i, 16) | (grey << 8))
+    x = clamp(x - left - (a - b) * half, -4096.0, 4096.0)
+    y = clamp(y - top - (a + b) * half, -4096.0, 4096.0)
+    _sample(pairs[pitch:], pitch, width, height, (x, y, a, b), size, crop)
+
+
+@inner
+def _shrink_row(
+    image: np.ndarray, rgb: bool, x: int, y: int, width: int, shift: int, rows_shift: int, line: np.ndarray
+) -> None:
+    """Average `width` blocks of `1 << shift` pixels a side into `line`, as grey times 256.
+
+    Of a tall block, `1 << rows_shift` rows are read, staggered so that no period of stripes fits them.
+    """
+    channels = image.shape[2]
+    count = min(width << shift, image.shape[1] - x)
+    length = count * channels
+    packed = image.strides[1] == channels and (channels == 1 or image.strides[2] == 1) and length >= 32
+    gap = 1 << (shift - rows_shift)
+    for j in range(1 << rows_shift):
+        row = image[min(y + j * gap + (j & (gap - 1)), image.shape[0] - 1), x:]
+        keep = uint16(0xFFFF if j else 0)
+        if packed:
+            ahead = image.strides[0] * max(4, 2 << shift)
+            tail = (load(line, length - 32, 32) & keep) + convert(load(row, length - 32, 32), uint16)
+            for i in range(0, length - 31, 32):
+                prefetch(row, ahead + i)
+                store(line, i, (load(line, i, 32) & keep) + convert(load(row, i, 32), uint16))
+            store(line, length - 32, tail)
+        else:
+            for i in range(count):
+                for channel in range(channels):
+                    at = uint32(i * channels + channel)
+                    line[at] = (line[at] & keep) + row[uint32(i), uint32(channel)]
+    _to_grey(line, count, channels, rgb, rows_shift)
+    for i in range(count, width << shift):
+        line[i] = line[count - 1]
+    for level in range(shift - 1, -1, -1):
+        for i in range(0, width << level, 16):
+            both = load(line, 2 * i, 32) >> 1
+            store(line, i, take(both, 0, 2, 16) + take(both, 1, 2, 16))
+
+
+@inner
+def _to_grey(line: np.ndarray, count: int, channels: int, rgb: bool, rows_shift: int) -> None:
+    """In place, from sums of rows to grey times 256, with the weights of ITU-R BT.601."""
+    first, third = (77, 29) if rgb else (29, 77)
+    half = (1 << rows_shift) >> 1
+    if channels == 1:
+        for i in range(0, count, 32):
+            store(line, i, load(line, i, 32) << (8 - rows_shift))
+    elif channels == 3:
+        for i in range(0, count, 16):
+            p = load(line, 3 * i, 48)
+            one, two, three = take(p, 0, 3, 16), take(p, 1, 3, 16), take(p, 2, 3, 16)
+            store(line, i, _mix(one + half, two + half, three + half, first, third, rows_shift))
+    else:
+        for i in range(0, count, 16):
+            q = load(line, 4 * i, 64)
+            one, two, three = take(q, 0, 4, 16), take(q, 1, 4, 16), take(q, 2, 4, 16)
+            store(line, i, _mix(one + half, two + half, three + half, first, third, rows_shift))
+
+
+@inner
+def _mix(one: Any, two: Any, three: Any, first: int, third: int, shift: int) -> Any:
+    return (one >> shift) * first + (two >> shift) * 150 + (three >> shift) * third
+
+
+@inner
+def _sample(
+    pairs: np.ndarray, pitch: int, width: int, height: int, corner: View, size: int, crop: np.ndarray
+) -> None:
+    """Bilinear sampling, with positions in 16.16 fixed point and weights of 7 bits."""
+    x, y = int(corner[0] * 65536) + 256, int(corner[1] * 65536) + 256
+    a, b = int(corner[2] * 65536), int(corner[3] * 65536)
+    for v in range(size):
+        xs, ys = lane_numbers(16) * a + (x - b * v), lane_numbers(16) * b + (y + a * v)
+        for u in range(0, size, 16):
+            at_x = minimum(maximum(xs, 0), (width - 1) << 16)
+            at_y = minimum(maximum(ys, 0), (height - 1) << 16)
+            right, down = convert(at_x, uint16) >> 9, convert(at_y, uint16) >> 9
+            quads = gather_pairs(pairs, convert((at_y >> 16) * pitch + (at_x >> 16), uint32))
+            near, far = _between_rows(take(quads, 0, 2, 16), down), _between_rows(take(quads, 1, 2, 16), down)
+            store(crop, v * size + u, convert(((near << 7) + (far - near) * right + 63) >> 7, int16))
+            xs, ys = xs + 16 * a, ys + 16 * b
+
+
+@inner
+def _between_rows(pair: Any, down: Any) -> Any:
+    upper = pair & 255
+    return ((upper << 7) + ((pair >> 8) - upper) * down + 32) >> 6

@@ -1,0 +1,106 @@
+"""Dense layers with int8 weights, int16 activations and int32 sums.
+
+Weights are stored input by input, so that an input which a ReLU has zeroed costs neither arithmetic
+nor memory traffic. `factors` holds each output's scale, then each output's bias.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import float32, int16, int32, uint32
+
+from edgealign.kernels.compile import inner
+from edgealign.kernels.vector import convert, largest, load, maximum, prefetch, reinterpret, splat, store
+
+LANES = 16  # outputs are padded to a multiple of this
+
+
+@inner
+def _products(weights: np.ndarray, at: int, activation: int) -> Any:
+    return convert(load(weights, at, LANES), int32) * convert(splat(int16(activation), LANES), int32)
+
+
+@inner
+def project(
+    inputs: np.ndarray,
+    groups: int,
+    count: int,
+    outputs: int,
+    weights: np.ndarray,
+    factors: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Give each group of `count` inputs, a multiple of 4, its own matrix and a ReLU.
+
+    Weights are `(groups, outputs / LANES, count, LANES)`.
+    """
+    at = 0
+    for group in range(groups):
+        for output in range(group * outputs, (group + 1) * outputs, LANES):
+            a = b = c = d = splat(int32(0), LANES)
+            for i in range(group * count, (group + 1) * count, 4):
+                prefetch(weights, at + 1024)
+                a += _products(weights, at, inputs[uint32(i)])
+                b += _products(weights, at + LANES, inputs[uint32(i + 1)])
+                c += _products(weights, at + 2 * LANES, inputs[uint32(i + 2)])
+                d += _products(weights, at + 3 * LANES, inputs[uint32(i + 3)])
+                at += 4 * LANES
+            scaled = convert((a + b) + (c + d), float32) * load(factors, output, LANES)
+            store(result, output, maximum(scaled + load(factors, groups * outputs + output, LANES), 0.0))
+
+
+@inner
+def dense(
+    values: np.ndarray,
+    count: int,
+    outputs: int,
+    relu: bool,
+    weights: np.ndarray,
+    factors: np.ndarray,
+    levels: np.ndarray,
+    integers: np.ndarray,
+) -> None:
+    """Replace `count` values by `outputs` values. Weights are `(count, outputs)`.
+
+    `levels` is scratch for `count + LANES` entries, and `integers` for `outputs + count + LANES`.
+    """
+    step = _quantise(values, count, levels)
+    active = integers[outputs:]
+    used = 0
+    for i in range(count):
+        level = levels[uint32(i)]
+        active[uint32(used)], levels[uint32(used)] = i * outputs, level
+        used += level != 0
+    store(active, used, splat(int32(0), LANES))
+    store(levels, used, splat(int16(0), LANES))
+    for output in range(0, outputs, LANES):
+        store(integers, output, splat(int32(0), LANES))
+    for i in range(0, used, 4):
+        a, b, c, d = active[uint32(i)], active[uint32(i + 1)], active[uint32(i + 2)], active[uint32(i + 3)]
+        p, q, r, s = levels[uint32(i)], levels[uint32(i + 1)], levels[uint32(i + 2)], levels[uint32(i + 3)]
+        for line in range(0, outputs, 64):
+            for ahead in range(8, 12):
+                prefetch(weights, active[uint32(i + ahead)] + line)
+        for output in range(0, outputs, LANES):
+            sums = load(integers, output, LANES) + _products(weights, a + output, p)
+            sums = sums + _products(weights, b + output, q) + _products(weights, c + output, r)
+            store(integers, output, sums + _products(weights, d + output, s))
+    for output in range(0, outputs, LANES):
+        scaled = convert(load(integers, output, LANES), float32) * (load(factors, output, LANES) * step)
+        result = scaled + load(factors, outputs + output, LANES)
+        store(values, output, maximum(result, 0.0) if relu else result)
+
+
+@inner
+def _quantise(values: np.ndarray, count: int, levels: np.ndarray) -> float:
+    """Round to as many levels as cannot overflow the sums, and return the size of one."""
+    store(values, count, splat(float32(0), LANES))
+    peaks = splat(float32(1e-20), LANES)
+    for i in range(0, count, LANES):
+        peaks = maximum(reinterpret(reinterpret(load(values, i, LANES), int32) & 0x7FFFFFFF, float32), peaks)
+    step = largest(peaks) / min(32000, (1 << 24) // count - 1)
+    for i in range(0, count, LANES):
+        # Adding 1.5 * 2**23 leaves the nearest integer in the float's low bits.
+        rounded = load(values, i, LANES) * (1 / step) + 12582912.0
+        store(levels, i, convert(reinterpret(rounded, int32), int16))
+    return step

@@ -1,0 +1,198 @@
+"""Orientation integral maps, and the integral SIFT and HOG read from them (Deep Regression, section V-B).
+
+A pixel's gradient is split between its two nearest of eight directions, so its eight responses are one
+vector of uint16. The integral maps wrap around: a cell's sum is still exact, because a cell of at most
+`MAX_CELL_PX` a side cannot reach 65536. Only the crop's interior has gradients. Entry `(i, j)` of the
+maps sums the pixels above and left of crop position `(j - 0.5, i - 0.5)`; the first two rows and
+columns are zero and the last repeats the one before, so a clamped index reads nothing from outside.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import float32, int16, int32, uint16
+
+from edgealign.kernels.compile import inner
+from edgealign.kernels.crop import clamp
+from edgealign.kernels.vector import (
+    convert,
+    interleave,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    take,
+    total,
+)
+
+MAX_CELL_PX = 16
+MAX_CELLS = 5
+FLOOR = 0.25  # a gradient for each pixel that is added to the norm, so that flat patches stay flat
+CENTRE = 0.8  # subtracted from each value: about their mean
+ONE = 2048  # descriptors are int16, in this fixed point
+ROOT_BIAS = 127 << 22
+
+
+def maps_length(size: int) -> int:
+    return 8 * ((size + 1) ** 2 + 16)
+
+
+@inner
+def integral_maps(crop: np.ndarray, size: int, line: np.ndarray, maps: np.ndarray) -> None:
+    """`crop` is flat with two entries to spare, and `line` has room for a row of responses."""
+    pitch = 8 * (size + 1)
+    zeros = splat(uint16(0), 8)
+    for at in range(0, 2 * pitch, 8):
+        store(maps, at, zeros)
+    for y in range(1, size - 1):
+        for x in range(0, size, 16):
+            at = y * size + x + 1
+            gx = load(crop, at + 1, 16) - load(crop, at - 1, 16)
+            gy = load(crop, at + size, 16) - load(crop, at - size, 16)
+            store(line, 8 * x, convert(_responses(gx, gy), uint16))
+        at = (y + 1) * pitch
+        store(maps, at, splat(uint16(0), 16))
+        running = zeros
+        for x in range(0, 8 * (size - 2), 16):
+            before = running + load(line, x, 8)
+            running = before + load(line, x + 8, 8)
+            store(maps, at + 16 + x, load(maps, at - pitch + 16 + x, 16) + interleave(before, running, 8))
+        store(maps, at + pitch - 8, load(maps, at - 8, 8) + running)
+    for at in range(size * pitch, (size + 1) * pitch, 8):
+        store(maps, at, load(maps, at - pitch, 8))
+
+
+@inner
+def _responses(gx: Any, gy: Any) -> Any:
+    """Eight lanes for each pixel, clockwise from +x. Diagonals lack their factor of root two."""
+    east, south = maximum(gx, 0), maximum(gy, 0)
+    west, north = east - gx, south - gy
+    across, down = east + west, south + north
+    r0, r2 = maximum(east, down) - down, maximum(south, across) - across
+    r4, r6 = maximum(west, down) - down, maximum(north, across) - across
+    r1, r3, r5, r7 = minimum(east, south), minimum(west, south), minimum(west, north), minimum(east, north)
+    first = interleave(interleave(r0, r1, 1), interleave(r2, r3, 1), 2)
+    return interleave(first, interleave(interleave(r4, r5, 1), interleave(r6, r7, 1), 2), 4)
+
+
+@inner
+def blur_maps(maps: np.ndarray, size: int, passes: int) -> None:
+    """Blur the responses inside the integral maps with `passes` of the 3 x 3 binomial filter."""
+    pitch = 8 * (size + 1)
+    for at in range((size + 1) * pitch - 8, pitch, -8):
+        store(maps, at, load(maps, at, 8) - load(maps, at - pitch, 8))
+    for y in range(2, size + 1):
+        for at in range((y + 1) * pitch - 8, y * pitch, -8):
+            store(maps, at, load(maps, at, 8) - load(maps, at - 8, 8))
+    for turn in range(2 * passes):
+        along, between = (pitch, 8) if turn & 1 else (8, pitch)
+        for i in range(2, size):
+            before = splat(uint16(0), 8)
+            for at in range(i * between + 2 * along, i * between + size * along, along):
+                here = load(maps, at, 8)
+                store(maps, at, (before + here + here + load(maps, at + along, 8) + 1 + (turn & 1)) >> 2)
+                before = here
+    for y in range(2, size + 1):
+        running = splat(uint16(0), 8)
+        for at in range(y * pitch, (y + 1) * pitch, 8):
+            running += load(maps, at, 8)
+            store(maps, at, load(maps, at - pitch, 8) + running)
+
+
+@inner
+def integral_sift(
+    maps: np.ndarray,
+    size: int,
+    centres: np.ndarray,
+    cells: int,
+    cell_px: int,
+    sums: np.ndarray,
+    descriptors: np.ndarray,
+) -> None:
+    """Describe `cells` x `cells` cells around each flat `x, y` centre, column by column.
+
+    Corners are read bilinearly, and share their weights because a cell is a whole number of pixels.
+    """
+    pitch, values = 8 * (size + 1), 8 * cells * cells
+    offset = 0.5 - cells * cell_px / 2 + 1024
+    unit = interleave(splat(float32(1), 4), splat(float32(math.sqrt(2)), 4), 1)
+    for point in range(len(centres) // 2):
+        x = clamp(centres[2 * point] + offset, 0.0, 2048.0)
+        y = clamp(centres[2 * point + 1] + offset, 0.0, 2048.0)
+        left, top = int(x) - 1024, int(y) - 1024
+        right_weight, lower_weight = unit * (x - int(x)), float32(y - int(y))
+        weights = interleave(unit - right_weight, right_weight, 8)
+        lower_weights = weights * lower_weight
+        upper_weights = weights - lower_weights
+        norm = splat(float32(0), 8)
+        for column in range(cells):
+            x0 = 8 * min(max(left + column * cell_px, 0), size - 1)
+            x1 = 8 * min(max(left + (column + 1) * cell_px, 0), size - 1)
+            upper, lower = _strips(maps, pitch * min(max(top, 0), size - 1), pitch, x0, x1)
+            for row in range(1, cells + 1):
+                at = pitch * min(max(top + row * cell_px, 0), size - 1)
+                next_upper, next_lower = _strips(maps, at, pitch, x0, x1)
+                both = convert(next_upper - upper, float32) * upper_weights
+                both += convert(next_lower - lower, float32) * lower_weights
+                cell = take(both, 0, 1, 8) + take(both, 8, 1, 8)
+                store(sums, point * values + 8 * (column * cells + row - 1), cell)
+                norm += cell
+                upper, lower = next_upper, next_lower
+        sums[len(sums) - 1 - point] = total(norm)
+    _normalise(sums, len(centres) // 2, values, (cells * cell_px) ** 2, descriptors)
+
+
+@inner
+def _strips(maps: np.ndarray, at: int, pitch: int, x0: int, x1: int) -> tuple[Any, Any]:
+    """Sums between two columns, and between the two beside them, down to a row and to the next."""
+    upper = load(maps, at + x1, 16) - load(maps, at + x0, 16)
+    return upper, load(maps, at + pitch + x1, 16) - load(maps, at + pitch + x0, 16)
+
+
+@inner
+def _normalise(sums: np.ndarray, groups: int, values: int, area: int, descriptors: np.ndarray) -> None:
+    """L1-normalise each group by its total, kept at the far end of `sums`, and take square roots.
+
+    The root halves the float's bits, which joins the true roots of powers of two by near-straight
+    lines. Training uses the same curve, and a Cortex-A53 or A72 is spared its slowest instruction.
+    """
+    for group in range(groups):
+        gain = float32(values * ONE * ONE) / (sums[len(sums) - 1 - group] + float32(FLOOR * area))
+        for at in range(group * values, (group + 1) * values, 8):
+            root = reinterpret((reinterpret(load(sums, at, 8) * gain, int32) >> 1) + ROOT_BIAS, float32)
+            store(descriptors, at, convert(convert(root + 0.5, int32) - round(CENTRE * ONE), int16))
+
+
+@inner
+def block_centres(size: int, cell_px: int, centres: np.ndarray) -> None:
+    """Where HOG's overlapping blocks of 2 x 2 cells lie, row by row. `integral_sift` describes them."""
+    side = size // cell_px - 1
+    for block in range(side * side):
+        centres[2 * block] = (block % side + 1) * cell_px - 0.5
+        centres[2 * block + 1] = (block // side + 1) * cell_px - 0.5
+
+
+@inner
+def unsigned_hog(
+    crop: np.ndarray, size: int, bins: int, cell_px: int, sums: np.ndarray, descriptors: np.ndarray
+) -> None:
+    """The classic HOG, with `bins` directions over half a turn, in the same blocks."""
+    side, values = size // cell_px - 1, 4 * bins
+    for block in range(side * side):
+        for at in range(block * values, (block + 1) * values):
+            sums[at] = 0
+        left, top, norm = block % side * cell_px, block // side * cell_px, 0.0
+        for y in range(max(top, 1), min(top + 2 * cell_px, size - 1)):
+            for x in range(max(left, 1), min(left + 2 * cell_px, size - 1)):
+                gx = float(crop[y * size + x + 1] - crop[y * size + x - 1])
+                gy = float(crop[(y + 1) * size + x] - crop[(y - 1) * size + x])
+                length, turn = math.sqrt(gx * gx + gy * gy), (math.atan2(gy, gx) / math.pi + 1) * bins
+                at = block * values + bins * (2 * (x >= left + cell_px) + (y >= top + cell_px))
+                sums[at + int(turn) % bins] += length * (1 - (turn - int(turn)))
+                sums[at + (int(turn) + 1) % bins] += length * (turn - int(turn))
+                norm += length
+        sums[len(sums) - 1 - block] = norm
+    _normalise(sums, side * side, values, 4 * cell_px * cell_px, descriptors)

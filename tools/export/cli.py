@@ -1,0 +1,106 @@
+"""edgealign-export: convert a checkpoint, verify a model file, or say what one holds."""
+
+import argparse
+import importlib
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from edgealign.cli.run import run_command
+from edgealign.errors import InputError, ModelError
+from edgealign.files import replacing
+from edgealign.models.container import SUFFIX, read_container, write_container
+from edgealign_tools import require_host_extra
+from edgealign_tools.export.describe import describe
+
+if TYPE_CHECKING:
+    from edgealign.models.selftest import Difference
+
+_EXPORTERS = {"cascade": "aligner", "refiner": "aligner", "aligner": "aligner", "detector": "detector"}
+
+
+def _exporter(kind: object) -> ModuleType:
+    if kind not in _EXPORTERS:
+        raise InputError(f"a model of kind {kind!r} does not run on the device")
+    return importlib.import_module(f"edgealign_tools.export.{_EXPORTERS[str(kind)]}")
+
+
+def _report(differences: "list[Difference]", json_path: Path | None) -> None:
+    """Print the table, write it for CI if asked, and raise at the first stage that drifts."""
+    print(f"{'stage':26}{'against':18}{'mean':>9}{'worst':>9}{'allowed':>9}")
+    for row in differences:
+        figures = f"{row.mean:9.4f}{row.worst:9.4f}{row.tolerance:9.4f}"
+        print(f"{row.stage:26}{row.backend:18}{figures}  {row.unit}{'' if row.passed else '  FAILS'}")
+    drift = next((row for row in differences if not row.passed), None)
+    if json_path:
+        rows = [row._asdict() | {"passed": row.passed} for row in differences]
+        result = {"passed": drift is None, "first_drift": drift and drift.stage, "differences": rows}
+        with replacing(json_path) as scratch:
+            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(result)))
+    if drift:
+        raise ModelError(
+            f"the first stage that drifts is {drift.stage}, against {drift.backend}: "
+            f"{drift.mean:.4f} {drift.unit}, where {drift.tolerance} is allowed"
+        )
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    require_host_extra()
+    from edgealign_tools.train.checkpoint import load_checkpoint
+
+    checkpoint = load_checkpoint(arguments.checkpoint)
+    beside = arguments.checkpoint / "best.pt" if arguments.checkpoint.is_dir() else arguments.checkpoint
+    output = arguments.output or beside.with_suffix(SUFFIX)
+    if output.resolve() == beside.resolve():
+        raise InputError(f"{output} is the checkpoint itself; choose another -o")
+    exporter = _exporter(checkpoint["facts"].get("kind"))
+    container = exporter.convert(checkpoint)
+    _report(exporter.verify(container, checkpoint, arguments.pictures), arguments.json)
+    write_container(output, container)
+    print(f"wrote {output} ({output.stat().st_size / 1e6:.2f} MB)")
+
+
+def _verify(arguments: argparse.Namespace) -> None:
+    container = read_container(arguments.model)
+    require_host_extra()
+    from edgealign_tools.train.checkpoint import load_checkpoint
+
+    checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+    exporter = _exporter(container.kind)
+    if checkpoint and _exporter(checkpoint["facts"].get("kind")) is not exporter:
+        raise InputError(
+            f"{arguments.checkpoint} is not the checkpoint of a model of kind {container.kind!r}"
+        )
+    _report(exporter.verify(container, checkpoint, arguments.pictures), arguments.json)
+    print(f"{arguments.model} is within every tolerance")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="edgealign-export", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    convert = commands.add_parser("convert", help="turn a checkpoint into a model file, verified first")
+    convert.add_argument("checkpoint", type=Path, help="a checkpoint, or a run's folder")
+    convert.add_argument("-o", "--output", type=Path, help=f"default: beside the checkpoint, as {SUFFIX}")
+    convert.set_defaults(run=_convert)
+    verify = commands.add_parser("verify", help="compare every stage and backend with PyTorch")
+    inspect = commands.add_parser("inspect", help="print what a model file holds")
+    for command in (verify, inspect):
+        command.add_argument("model", help="a shipped model's name, or a path")
+    verify.add_argument("--checkpoint", type=Path, help="compare with these float weights too")
+    verify.set_defaults(run=_verify)
+    inspect.set_defaults(run=lambda arguments: print(describe(arguments.model)))
+    for command in (convert, verify):
+        command.add_argument("--pictures", type=Path, help="a folder of your own pictures to verify on")
+        command.add_argument("--json", type=Path, help="write the differences to this file")
+    return parser
+
+
+def export(argv: list[str] | None = None) -> None:
+    arguments = _parser().parse_args(argv)
+    arguments.run(arguments)
+
+
+def main() -> int:
+    return run_command(export)

@@ -1,0 +1,53 @@
+"""The crop and feature kernels, which every backend shares, against their plain references."""
+
+import cv2
+import numpy as np
+import torch
+
+from edgealign.kernels.crop import WHITE
+from edgealign.models.layout import CascadeLayout
+from edgealign.models.selftest import Difference
+from edgealign_tools.export.samples import Samples
+from edgealign_tools.export.torch_model import device_crop
+from edgealign_tools.train import reference
+from edgealign_tools.train.features import Maps
+
+
+def opencv_crop(grey: np.ndarray, view: list[float], size: int) -> np.ndarray:
+    """For a view that needs no shrinking."""
+    x, y, a, b = view
+    half = (size - 1) / 2
+    matrix = np.array([[a, -b, x - (a - b) * half], [b, a, y - (a + b) * half]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    pixels = grey.astype(np.float32) * (WHITE / 255)
+    return cv2.warpAffine(pixels, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def feature_differences(layout: CascadeLayout, samples: Samples) -> list[Difference]:
+    random, crop_gaps, feature_gaps = np.random.default_rng(0), [], []
+    for view in layout.views:
+        crops = []
+        for picture, box in list(zip(*samples, strict=True))[:8]:
+            where = [*((box[:2] + box[2:]) / 2).tolist(), random.uniform(0.7, 1.4), random.uniform(-0.5, 0.5)]
+            crops.append(device_crop(picture, where, view.size))
+            crop_gaps.append(
+                np.abs(crops[-1] - opencv_crop(picture, where, view.size)).ravel() * (255 / WHITE)
+            )
+        batch = torch.tensor(np.stack(crops), dtype=torch.float32)
+        kernel, plain = Maps(batch, view.blur), reference.integral_maps(batch, view.blur)
+        centres = torch.tensor(random.uniform(-4, view.size + 4, (len(batch), 32, 2)), dtype=torch.float32)
+        for layer in view.layers:
+            if layer.hog_bins in (0, 8):
+                settings = centres, layer.cells, layer.cell_px
+                gap = kernel.sift(*settings) - reference.integral_sift(plain, *settings)
+            else:
+                bins = layer.hog_bins, layer.cell_px
+                gap = kernel.hog(*bins) - reference.unsigned_hog(batch, *bins)
+            feature_gaps.append(gap.abs().flatten().numpy())
+    return [
+        Difference(stage, "kernels", float(table.mean()), float(table.max()), tolerance, unit)
+        for stage, table, tolerance, unit in (
+            ("crop", np.concatenate(crop_gaps), 0.5, "grey levels"),
+            ("features", np.concatenate(feature_gaps), 0.001, "of a descriptor's RMS"),
+        )
+    ]

@@ -1,0 +1,53 @@
+"""A whole model in PyTorch, fed by the device's own crop: what the backends are held against."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgealign.kernels.cascade import PICTURE
+from edgealign.kernels.compile import entry_point
+from edgealign.kernels.crop import LINE_LENGTH, crop_view, pairs_length
+from edgealign.models.layout import View
+from edgealign_tools.train.cascade_network import CascadeNetwork
+
+
+def _signature() -> Any:
+    from numba import types
+
+    view, line = types.UniTuple(types.float64, 4), types.uint16[::1]
+    return types.void(PICTURE, types.boolean, view, types.int64, types.boolean, line, line, types.int16[::1])
+
+
+_crop = entry_point(_signature)(crop_view.py_func)
+
+
+def device_crop(picture: np.ndarray, view: list[float], size: int, rough: bool = False) -> np.ndarray:
+    crop = np.empty((size, size), np.int16)
+    scratch = np.zeros(LINE_LENGTH, np.uint16), np.zeros(pairs_length(size), np.uint16)
+    _crop(np.atleast_3d(picture), False, tuple(view), size, rough, *scratch, crop.ravel())
+    return crop
+
+
+class TorchModel(NamedTuple):
+    cascade: CascadeNetwork
+    refiners: list[Any]
+
+    @torch.no_grad()
+    def layer_shapes(self, pictures: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
+        """`(faces, steps, P, 2)`, as `Aligner.layer_shapes` gives for each 8-bit picture and its box."""
+
+        def crops(views: Tensor, size: int, rough: bool = False) -> Tensor:
+            pairs = zip(pictures, views.tolist(), strict=True)
+            return torch.from_numpy(np.stack([device_crop(*pair, size, rough) for pair in pairs])).float()
+
+        def camera(views: Tensor, view: View) -> Tensor:
+            return crops(views, view.size, view.size < self.cascade.layout.views[-1].size)
+
+        low, high = torch.tensor(boxes, dtype=torch.float32).split(2, 1)
+        side = (high - low).prod(1, keepdim=True).sqrt()
+        shapes = self.cascade(camera, torch.cat([(low + high) / 2, side, 0 * side], 1)).shapes
+        for refiner in self.refiners:
+            shapes.append(refiner.refine(crops, shapes[-1]))
+        return torch.stack(shapes, 1).numpy()

@@ -1,0 +1,124 @@
+"""Training the Deep Regression cascade: layerwise, then jointly (section IV, algorithm 1)."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import torch
+from msgspec import Meta
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from edgealign.errors import InputError
+from edgealign.models.layout import CascadeLayout, View
+from edgealign.models.scheme import Scheme
+from edgealign_tools.export.cascade import open_cascade
+from edgealign_tools.train import trust
+from edgealign_tools.train.bank import Bank, Places, Share
+from edgealign_tools.train.cascade_network import CascadeNetwork, Pass
+from edgealign_tools.train.face_task import FaceRecipe, FaceTask, shape_loss
+from edgealign_tools.train.fused import fused
+from edgealign_tools.train.scenes import UNCHANGED, Scenes
+
+
+class Recipe(FaceRecipe, frozen=True, kw_only=True):
+    views: tuple[View, ...] = ()
+    fine_tune: str | None = None  # a model whose layout and weights are the start
+    layerwise: Share = 0.1  # of the run; the rest is joint
+    guidance: Share = 0.05  # in joint learning, the weight of each earlier layer's own loss
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0  # of the features
+    epsilon_px: Annotated[float, Meta(gt=0)] = 1  # of eq. 14
+    active: Share = 0.3  # more of a projection's outputs than this is penalised: zeros cost no time
+
+    def __post_init__(self) -> None:
+        if bool(self.views) == bool(self.fine_tune):
+            raise ValueError("give either `views`, to start from nothing, or `fine_tune`")
+        if self.views:
+            CascadeLayout(self.views)
+
+
+@fused
+def _losses(
+    result: Pass, scenes: Scenes, mean_shape: Tensor, scheme: Scheme, weights: Tensor, active: float
+) -> dict[str, Tensor]:
+    errors = torch.stack([shape_loss(shape, scenes, mean_shape) for shape in result.shapes])
+    eyes = trust.eye_distances(scenes.whole, mean_shape, scheme)
+    points, faces = trust.targets(result.shapes[-1], scenes, eyes, 0.2)
+    return {
+        "shape": (errors * weights).sum(),
+        "point_confidence": 0.8 * trust.point_loss(result.point_logits, points, scenes),
+        "confidence": 0.5 * binary_cross_entropy_with_logits(result.face_logits, faces),
+        "activity": 2 * (result.activity - active).relu().sum(),
+    }
+
+
+def run_on_scenes(network: CascadeNetwork, scenes: Scenes, joint: bool = True) -> Pass:
+    def camera(views: Tensor, view: View) -> Tensor:
+        return scenes.crops(views, view.size, view.span)
+
+    return network(camera, scenes.boxes, scenes.previous, joint)
+
+
+class CascadeTask(FaceTask):
+    network: CascadeNetwork
+
+    def __init__(self, recipe: Recipe, bank: Bank, start: CascadeNetwork | None) -> None:
+        super().__init__(recipe, bank)
+        self.recipe = recipe
+        network = start or CascadeNetwork(CascadeLayout(recipe.views), bank.mean_shape.cpu())
+        network.dropout, network.epsilon_px = recipe.dropout, recipe.epsilon_px
+        self.network = network.to(bank.device)
+        self.facts["layout"] = msgspec.json.decode(msgspec.json.encode(network.layout))
+        earlier = len(network.layers) - 1
+        self._weights = torch.tensor(
+            [[1.0] * earlier + [1], [recipe.guidance] * earlier + [1]], device=bank.device
+        )
+
+    def losses(self, progress: float) -> dict[str, Tensor]:
+        joint, scenes = progress >= self.recipe.layerwise, self.training_scenes()
+        result, weights = run_on_scenes(self.network, scenes, joint), self._weights[int(joint)].clone()
+        return _losses(result, scenes, self.network.mean_shape, self.bank.scheme, weights, self.recipe.active)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """A wide layer sums many inputs, so the same step moves its output further."""
+        parameters = list(self.network.parameters())
+        rates = [min(1.0, (128 / p.shape[-1]) ** 0.5) if p.ndim > 1 else 1.0 for p in parameters]
+        groups = [
+            {
+                "params": [p for p, own in zip(parameters, rates, strict=True) if own == rate and p.ndim > 1],
+                "rate": rate,
+            }
+            for rate in sorted(set(rates))
+        ]
+        return [*groups, {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0}]
+
+    def validate(self) -> dict[str, float]:
+        plain = [
+            self.errors(run_on_scenes(self.network, s).shapes[-1], s)
+            for s in self.validation_scenes(UNCHANGED)
+        ]
+        hard, judged = [], []
+        for scenes in self.validation_scenes(self.augment, 1000):
+            result = run_on_scenes(self.network, scenes)
+            hard.append(self.errors(result.shapes[-1], scenes).clamp(max=25))
+            eyes = trust.eye_distances(scenes.whole, self.network.mean_shape, self.bank.scheme)
+            points, faces = trust.targets(result.shapes[-1], scenes, eyes, 1e-3)
+            known = scenes.points[..., 0].isfinite() & scenes.findable[:, None]
+            judged.append((result.point_logits[known], points[known], result.face_logits, faces))
+        logits, points, face_logits, faces = (torch.cat(column) for column in zip(*judged, strict=True))
+        lines = trust.calibrate(logits[:, None], points), trust.calibrate(face_logits[:, None], faces)
+        self.network.calibration.copy_(torch.stack(lines))
+        scores = {"plain": float(torch.cat(plain).mean()), "augmented": float(torch.cat(hard).mean())}
+        return {"error": sum(scores.values()) / 2, **scores, "active": float(result.activity.mean())}
+
+
+def make_task(recipe: Recipe, data: Path | None, base: Path, out: Path, device: torch.device) -> CascadeTask:
+    if recipe.fine_tune is None:
+        return CascadeTask(recipe, Bank(recipe.data, Places(data, base, out), device), None)
+    start, scheme, origin = open_cascade(recipe.fine_tune, base)
+    bank = Bank(recipe.data, Places(data, base, out), device, scheme)
+    if bank.scheme.count != scheme.count:
+        raise InputError(f"{recipe.fine_tune} has {scheme.count} points; the labels have {bank.scheme.count}")
+    task = CascadeTask(recipe, bank, start)
+    task.facts["fine_tuned_from"] = origin
+    return task

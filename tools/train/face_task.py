@@ -1,0 +1,62 @@
+"""What the trainers of landmark models share: their data, and how they score it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from edgealign.settings import Settings
+from edgealign_tools.train import geometry, trust
+from edgealign_tools.train.bank import Bank, Data
+from edgealign_tools.train.loop import Schedule, Task
+from edgealign_tools.train.scenes import Augment, Scenes, draw_scenes
+
+
+class FaceRecipe(Settings, frozen=True, kw_only=True):
+    kind: str
+    data: Data
+    schedule: Schedule
+    augment: Augment = Augment()
+
+
+class FaceTask(Task):
+    def __init__(self, recipe: FaceRecipe, bank: Bank) -> None:
+        self.bank, self.augment, self.batch = bank, recipe.augment, recipe.schedule.batch
+        self.facts: dict[str, Any] = msgspec.json.decode(
+            msgspec.json.encode({"kind": recipe.kind, "recipe": recipe, **bank.facts()})
+        )
+        torch.manual_seed(recipe.schedule.seed)
+
+    def training_scenes(self) -> Scenes:
+        return draw_scenes(self.bank, self.bank.draw(self.batch), self.augment)
+
+    def validation_scenes(self, augment: Augment, at_least: int = 1) -> Iterator[Scenes]:
+        """The same scenes every time, of the held-out faces, repeated to make `at_least`."""
+        torch.manual_seed(0)
+        faces = self.bank.validation.repeat(-(-at_least // len(self.bank.validation)))
+        for part in faces.split(200):
+            yield draw_scenes(self.bank, part, augment)
+
+    def errors(self, shapes: Tensor, scenes: Scenes) -> Tensor:
+        """In percent of the inter-ocular distance, for each face that can be found."""
+        eyes = trust.eye_distances(scenes.whole, self.bank.mean_shape, self.bank.scheme)
+        return (100 * geometry.mean_distance(shapes, scenes.points) / eyes)[scenes.findable]
+
+
+def shape_loss(shapes: Tensor, scenes: Scenes, mean_shape: Tensor) -> Tensor:
+    """The mean point distance in percent of the face's side. Past 10 it flattens: that face is lost."""
+    errors = geometry.mean_distance(shapes, scenes.points) / trust.face_sides(scenes.whole, mean_shape)
+    return (10 * torch.log1p(10 * errors) * scenes.findable).mean()
+
+
+def shaken_frames(shapes: Tensor, mean_shape: Tensor, spread: float) -> Tensor:
+    """Each shape's frame, shifted by about `spread` of its side, and scaled and turned to match."""
+    frames = geometry.frame_of_shape(shapes, mean_shape)
+    x, y, zoom, roll = (spread * torch.randn(len(shapes), 4, device=shapes.device)).unbind(1)
+    centres = geometry.place(torch.stack([x, y], 1)[:, None], frames)[:, 0]
+    length = (1.5 * zoom).exp()
+    return torch.cat(
+        [centres, geometry.turn(frames[:, 2:], length * (2 * roll).cos(), length * (2 * roll).sin())], 1
+    )

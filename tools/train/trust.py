@@ -1,0 +1,58 @@
+"""What the confidences mean, how they are learned, and how they are calibrated."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from edgealign.models.scheme import Scheme
+from edgealign_tools.train.geometry import distances, frame_of_shape, mean_distance
+from edgealign_tools.train.scenes import Scenes
+
+# In inter-ocular distances.
+POINT_LIMIT = 0.08
+FACE_LIMIT = 0.25
+MIN_VISIBLE_SHARE = 0.35
+MAX_LOGIT = 9.0
+
+
+def face_sides(shapes: Tensor, mean_shape: Tensor) -> Tensor:
+    return frame_of_shape(shapes, mean_shape)[:, 2:].norm(dim=1).clamp(min=1)
+
+
+def eye_distances(shapes: Tensor, mean_shape: Tensor, scheme: Scheme) -> Tensor:
+    """Inter-ocular, or what it usually is if the scheme has no eye corners. A profile's is held up."""
+    sides = face_sides(shapes, mean_shape)
+    if not scheme.outer_eye_corners:
+        return 0.6 * sides
+    left, right = scheme.outer_eye_corners
+    return torch.maximum((shapes[:, left] - shapes[:, right]).norm(dim=1), 0.4 * sides)
+
+
+def targets(shapes: Tensor, scenes: Scenes, eyes: Tensor, softness: float) -> tuple[Tensor, Tensor]:
+    """Whether each point is visible and right, and whether each shape is roughly right on a real face."""
+    point_errors = distances(shapes.detach(), scenes.points) / eyes[:, None]
+    face_errors = mean_distance(shapes.detach(), scenes.points) / eyes
+    points = torch.sigmoid((1 - point_errors / POINT_LIMIT) / softness) * scenes.visible
+    shown = scenes.visible.float().mean(1) > MIN_VISIBLE_SHARE
+    return points, torch.sigmoid((1 - face_errors / FACE_LIMIT) / softness) * shown
+
+
+def point_loss(logits: Tensor, wanted: Tensor, scenes: Scenes) -> Tensor:
+    judged = scenes.points[..., 0].isfinite() | ~scenes.visible
+    return (binary_cross_entropy_with_logits(logits, wanted, reduction="none") * judged).mean()
+
+
+def calibrate(clues: Tensor, outcomes: Tensor) -> Tensor:
+    """Logistic regression on `(N, K)` clues, the first a logit: K weights and an offset.
+
+    A weak prior holds it near the first clue unchanged, for when there are few outcomes of one kind.
+    """
+    inputs = torch.cat([clues, torch.ones_like(clues[:, :1])], 1).double().cpu()
+    wanted, identity = outcomes.double().cpu(), torch.eye(inputs.shape[1]).double()
+    weights = 0 * identity[0]
+    for _ in range(25):
+        chances = torch.sigmoid(inputs @ weights)
+        gradient = inputs.T @ (chances - wanted) + 5 * (weights - identity[0])
+        curvature = inputs.T @ (inputs * (chances * (1 - chances))[:, None]) + 5 * identity
+        weights = weights - torch.linalg.solve(curvature, gradient)
+    return weights.float()
