@@ -28,6 +28,7 @@ from edgealign_tools.evaluate.tables import aligned
 FPS = 30
 VGA = (640, 480)
 NOISE_SIGMA = 4
+NOISE = NOISE_SIGMA * np.random.default_rng(0).standard_normal(2**22, np.float32)
 SETTLING_FRAMES = 20
 JUMP_PX = 20
 ROLL_STEP_DEG = 4
@@ -57,7 +58,7 @@ class Stage(NamedTuple):
         tracker, shapes = Tracker(self.aligner, smooth=smooth), []
         for index, matrix in enumerate(matrices):
             clean = cv2.warpAffine(self.image, matrix, VGA)
-            noise = NOISE_SIGMA * self.random.standard_normal(clean.shape, np.float32)
+            noise = NOISE[self.random.integers(len(NOISE) - clean.size) :][: clean.size].reshape(clean.shape)
             faces = tracker.update(cv2.add(clean, noise, dtype=cv2.CV_8U), index / FPS)
             if faces and faces[0].track_id == 0:
                 in_image = cv2.transform(faces[0].points[None], cv2.invertAffineTransform(matrix))

@@ -26,6 +26,7 @@ COVERED_AGEING = 0.25  # a face behind another is remembered four times as long
 LOOK_FRAMES = 8
 # A fit that moves further, in face sizes, or loses more confidence, is checked and not just believed.
 STEADY_MOVE, STEADY_DROP = 0.05, 0.15
+REFITS = 3
 # A file read without timestamps rushes past, so the clock is never taken to tick faster than this.
 SHORTEST_CLOCK_STEP_S = 1 / 30
 SHORTEST_STEP_S = 1e-3
@@ -57,7 +58,8 @@ class Tracker:
         self.min_confidence = float(min_confidence)
         self.smooth = bool(smooth)
         self._locate = motion.locate.compiled()
-        motion.smooth.compiled()  # now, rather than stall the frame in which a face first shows
+        for kernel in (motion.smooth, motion.next_start):
+            kernel.compiled()  # now, rather than stall the frame in which a face first shows
         self._next_id = 0
         self.reset()
 
@@ -111,8 +113,14 @@ class Tracker:
 
     def _from_fit(self, frame: np.ndarray, fit: Fit) -> Sighting:
         """Fit again from `fit` until it comes to rest, so that the next frame does not jump."""
-        sighting = self._from_shape(frame, fit.points)
-        return self._from_shape(frame, sighting.fit.points) if sighting.moved > STEADY_MOVE else sighting
+        start = np.empty_like(fit.points)
+        for _ in range(REFITS):
+            motion.next_start(fit.points, self.aligner.mean_shape, 0j, start)
+            sighting = self._from_shape(frame, start)
+            if sighting.moved < STEADY_MOVE:
+                break
+            fit = sighting.fit
+        return sighting
 
     def _from_place(self, frame: np.ndarray, place: Place) -> Sighting:
         return self._from_fit(frame, self.aligner.fit_box(frame, place.box, place.roll_deg))
@@ -153,7 +161,7 @@ class Tracker:
         if self._must_search(seen, just_lost):
             places = self._detect(frame, [track for track in tracks if track not in seen], elapsed_s)
             for sighting in claim(self._faces_at(frame, places, seen)):
-                seen[Track(self._next_id, sighting, frame)] = sighting
+                seen[Track(self._next_id, sighting, frame, self.aligner.mean_shape)] = sighting
                 self._next_id += 1
 
         hidden = [track for track in tracks if track not in seen]

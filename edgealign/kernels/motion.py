@@ -13,6 +13,9 @@ import numpy as np
 
 from edgealign.kernels.compile import entry_point, inner
 
+PULL_TO_MEAN = 0.5
+_RADIUS = 0.4  # of a typical point from the centre, in boxes
+
 STILL_AVERAGE_S = 1.0
 DRIFT_AVERAGE_S = 0.1
 # Squared changes, in units of the noise's variance, beyond which a change counts as motion.
@@ -56,26 +59,47 @@ def _times(z: complex, factor: float) -> complex:
     return complex(z.real * factor, z.imag * factor)
 
 
-@entry_point(f"Tuple((complex128, complex128, float64))({_READ_POINTS}, {_READ_POINTS}, {_READ_POINTS})")
-def locate(points: np.ndarray, mean_shape: np.ndarray, before: np.ndarray) -> tuple[complex, complex, float]:
-    """The centre and the x axis of the box around `points`, and their RMS distance from `before` in boxes.
-
-    The axis is as long as the box's side, and its angle is the roll.
-    """
+@inner
+def _square(points: np.ndarray, mean_shape: np.ndarray) -> tuple[complex, complex]:
+    """The least-squares `centre + axis * mean_shape` through `points`."""
     count = len(points)
     middle = mean_middle = axis = 0j
-    spread = moved = 0.0
+    spread = 0.0
     for i in range(count):
         point, mean = _at(points, i), _at(mean_shape, i)
         middle += point
         mean_middle += mean
         axis += point * mean.conjugate()
         spread += _squared(mean)
-        moved += _squared(point - _at(before, i))
     middle, mean_middle = _times(middle, 1 / count), _times(mean_middle, 1 / count)
     axis -= _times(middle * mean_middle.conjugate(), count)
     axis = _times(axis, 1 / max(spread - count * _squared(mean_middle), 1e-12))
-    return middle - axis * mean_middle, axis, math.sqrt(moved / count / max(_squared(axis), 1e-12))
+    return middle - axis * mean_middle, axis
+
+
+@entry_point(f"Tuple((complex128, complex128, float64))({_READ_POINTS}, {_READ_POINTS}, {_READ_POINTS})")
+def locate(points: np.ndarray, mean_shape: np.ndarray, before: np.ndarray) -> tuple[complex, complex, float]:
+    """The centre and x axis of the face's box, and about how far it has moved from `before`, in boxes.
+
+    The axis is as long as the box's side, and its angle is the roll.
+    """
+    centre, axis = _square(points, mean_shape)
+    old_centre, old_axis = _square(before, mean_shape)
+    moved = _squared(centre - old_centre) + _squared(_times(axis - old_axis, _RADIUS))
+    return centre, axis, math.sqrt(moved / max(_squared(axis), 1e-12))
+
+
+@entry_point(f"void({_READ_POINTS}, {_READ_POINTS}, complex128, {_POINTS})")
+def next_start(points: np.ndarray, mean_shape: np.ndarray, step: complex, start: np.ndarray) -> None:
+    """Write where the next fit should `start`: `points`, drawn towards the mean shape and moved by `step`.
+
+    Local features cannot see a point slide along an edge, so a shape fed back whole would come apart.
+    """
+    centre, axis = _square(points, mean_shape)
+    for i in range(len(points)):
+        point = _at(points, i)
+        point += step + _times(centre + axis * _at(mean_shape, i) - point, PULL_TO_MEAN)
+        start[i, 0], start[i, 1] = point.real, point.imag
 
 
 @inner(inline="always")
@@ -99,20 +123,11 @@ def _gain(channel: np.ndarray, change: complex, ceiling: float, wander: float, d
     return gain
 
 
-@entry_point(f"void(complex128[:, ::1], {_READ_POINTS}, float64, float64, complex128, {_POINTS}, {_POINTS})")
+@entry_point(f"void(complex128[:, ::1], {_READ_POINTS}, float64, float64, {_POINTS})")
 def smooth(
-    state: np.ndarray,
-    points: np.ndarray,
-    size: float,
-    elapsed_s: float,
-    expected_step: complex,
-    smoothed: np.ndarray,
-    expected: np.ndarray,
+    state: np.ndarray, points: np.ndarray, size: float, elapsed_s: float, smoothed: np.ndarray
 ) -> None:
-    """Take in a frame's `points`. Write the `smoothed` shape, and that shape moved on by `expected_step`.
-
-    Either output may be `points` itself.
-    """
+    """Take in a frame's `points`, and write the `smoothed` shape, which may be the same array."""
     count = len(points)
     middle = shift = turn = 0j
     for i in range(count):
@@ -140,4 +155,3 @@ def smooth(
         new = old + _times(shift, shift_gain) + _times(turned, turn_gain) + _times(own, own_gain)
         state[i, _SHAPE] = new
         smoothed[i, 0], smoothed[i, 1] = new.real, new.imag
-        expected[i, 0], expected[i, 1] = new.real + expected_step.real, new.imag + expected_step.imag

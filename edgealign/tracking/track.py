@@ -62,7 +62,7 @@ class Sighting(Place):
 class Track(Place):
     """What is remembered of one face. Its place is where it was last seen."""
 
-    def __init__(self, track_id: int, sighting: Sighting, image: np.ndarray) -> None:
+    def __init__(self, track_id: int, sighting: Sighting, image: np.ndarray, mean_shape: np.ndarray) -> None:
         super().__init__(sighting.centre, sighting.axis)
         self.id = track_id
         self.look = take_look(image, sighting.fit)
@@ -72,7 +72,8 @@ class Track(Place):
         self._velocity = 0j  # pixels a second
         self._coasted = self._step = 0j
         self._filter: np.ndarray | None = None  # dropped at a break, so that no smoothing reaches across
-        self._smooth = motion.smooth.compiled()
+        self._mean_shape = mean_shape
+        self._smooth, self._next_start = motion.smooth.compiled(), motion.next_start.compiled()
 
     def advance(self, sighting: Sighting, elapsed_s: float, smooth: bool) -> None:
         """Move on to this frame's `sighting`. `smooth` replaces its points with smoothed ones."""
@@ -88,7 +89,8 @@ class Track(Place):
         expected_step = step if abs(step - last_step) < 0.5 * abs(step + last_step) else 0j
         self._velocity += (expected_step - self._velocity * elapsed_s) / (elapsed_s + SPEED_AVERAGE_S)
         smoothed = fit.points if smooth else self.start
-        self._smooth(self._filter, fit.points, abs(self.axis), elapsed_s, expected_step, smoothed, self.start)
+        self._smooth(self._filter, fit.points, abs(self.axis), elapsed_s, smoothed)
+        self._next_start(smoothed, self._mean_shape, expected_step, self.start)
 
     def coast(self, elapsed_s: float, ageing: float) -> None:
         """Pass a frame unseen, of which the share `ageing` counts towards being forgotten."""

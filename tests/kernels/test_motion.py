@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgealign.kernels.motion import locate, new_filter, smooth
+from edgealign.kernels.motion import PULL_TO_MEAN, locate, new_filter, next_start, smooth
 from edgealign.models.scheme import load_scheme
 
 SIZE = 200.0
@@ -15,10 +15,9 @@ UPPER_LIDS, NOSE = [37, 38, 43, 44], list(range(27, 36))
 def filtered(shapes, noise_px=0.3, fps=30):
     shapes = np.array(shapes) + np.random.default_rng(0).normal(0, noise_px, np.shape(shapes))
     shapes = shapes.astype(np.float32)
-    state, expected = new_filter(shapes[0]), np.empty_like(shapes[0])
+    state = new_filter(shapes[0])
     for points in shapes:
-        smooth(state, points, SIZE, 1 / fps, 1 + 2j, points, expected)
-    np.testing.assert_allclose(expected, shapes[-1] + (1, 2), rtol=1e-6)
+        smooth(state, points, SIZE, 1 / fps, points)
     return shapes
 
 
@@ -29,6 +28,17 @@ def test_locate_undoes_a_similarity(count, size, angle):
     points = np.column_stack([placed.real, placed.imag]).astype(np.float32)
     found = locate(points, MEAN[:count], points + np.float32([3, 4]))
     assert found == pytest.approx((centre, axis, 5 / size), rel=1e-3)
+
+
+def test_the_next_start_keeps_the_box_and_part_of_the_expression():
+    points = STILL + np.random.default_rng(0).normal(0, 5, STILL.shape).astype(np.float32)
+    start = np.empty_like(points)
+    next_start(points, MEAN, 3 + 4j, start)
+    centre, axis, _ = locate(points, MEAN, points)
+    plain = centre + axis * (MEAN @ (1, 1j))
+    assert locate(start, MEAN, start)[:2] == pytest.approx((centre + 3 + 4j, axis))
+    kept = (1 - PULL_TO_MEAN) * (points @ (1, 1j) - plain)
+    np.testing.assert_allclose(start @ (1, 1j) - plain - (3 + 4j), kept, atol=1e-3)
 
 
 @pytest.mark.parametrize("fps", [15, 30, 120])
@@ -59,5 +69,6 @@ def test_a_one_frame_blink_comes_through_and_moves_nothing_else():
 def test_a_collapsed_shape_stays_finite():
     point = np.zeros((1, 2), np.float32)
     assert np.isfinite(locate(point, point, point)).all()
-    smooth(new_filter(point), point, 0.0, 1e300, 0j, point, point)
+    smooth(new_filter(point), point, 0.0, 1e300, point)
+    next_start(point, point, 0j, point)
     assert np.isfinite(point).all()
