@@ -24,8 +24,10 @@ SPARE_CANDIDATES = 4  # boxes that may turn out to be no face, in one search
 MEMORY_S = 1.0
 COVERED_AGEING = 0.25  # a face behind another is remembered four times as long
 LOOK_FRAMES = 8
-# A fit that moves further, in face sizes, or loses more confidence, is checked and not just believed.
-STEADY_MOVE, STEADY_DROP = 0.05, 0.15
+# A fit that moves further, in face sizes, or keeps less of its quality, is checked and not just believed.
+STEADY_MOVE, STEADY_QUALITY = 0.05, 0.8
+# As shares of `min_confidence`. Clutter can pass for a face, but few of its points are then sure.
+QUALITY_TO_START, QUALITY_TO_KEEP = 0.5, 0.2
 REFITS = 3
 # A file read without timestamps rushes past, so the clock is never taken to tick faster than this.
 SHORTEST_CLOCK_STEP_S = 1 / 30
@@ -109,7 +111,7 @@ class Tracker:
 
     def _from_shape(self, frame: np.ndarray, start: np.ndarray) -> Sighting:
         fit = self.aligner.fit_shape(frame, start)
-        return Sighting(fit, *self._locate(fit.points, self.aligner.mean_shape, start))
+        return Sighting(fit, *self._locate(fit.points, fit.point_confidence, self.aligner.mean_shape, start))
 
     def _from_fit(self, frame: np.ndarray, fit: Fit) -> Sighting:
         """Fit again from `fit` until it comes to rest, so that the next frame does not jump."""
@@ -125,12 +127,15 @@ class Tracker:
     def _from_place(self, frame: np.ndarray, place: Place) -> Sighting:
         return self._from_fit(frame, self.aligner.fit_box(frame, place.box, place.roll_deg))
 
+    def _is_face(self, sighting: Sighting, quality_share: float) -> bool:
+        least = self.min_confidence
+        return sighting.fit.confidence >= least and sighting.quality >= quality_share * least
+
     def _is_steady(self, track: Track, sighting: Sighting) -> bool:
-        confidence = sighting.fit.confidence
         return (
             sighting.moved < STEADY_MOVE
-            and confidence >= self.min_confidence
-            and confidence > track.confidence - STEADY_DROP
+            and sighting.quality >= STEADY_QUALITY * track.quality
+            and self._is_face(sighting, QUALITY_TO_KEEP)
         )
 
     def _recover(self, frame: np.ndarray, track: Track, first: Sighting, elapsed_s: float) -> Sighting:
@@ -139,38 +144,50 @@ class Tracker:
         if self._is_steady(track, again):
             return again
         afresh = self._from_place(frame, track.expected(elapsed_s))
-        return max(again, afresh, first, key=lambda sighting: sighting.fit.confidence)
+        return max(again, afresh, first, key=lambda sighting: sighting.quality)
 
     def _settle(self, frame: np.ndarray, steady: Seen, doubtful: Seen, elapsed_s: float) -> Seen:
         """Decide whose each face is, look for the missing and the new, and forget the long gone."""
-        found = steady | {track: sighting for track, sighting in doubtful.items() if self._is_face(sighting)}
+        found, worsened = dict(steady), []
+        for track, sighting in doubtful.items():
+            if self._is_steady(track, sighting):
+                found[track] = sighting
+            elif self._is_face(sighting, QUALITY_TO_KEEP):
+                worsened.append(sighting)  # half covered, or half missed: the detector may know better
         contested = identities.sharing_a_face(found)
         seen = {track: sighting for track, sighting in steady.items() if track not in contested}
-        tracks = self._visible + self._hidden
 
-        def claim(sightings: list[Sighting]) -> list[Sighting]:
-            """Give sightings to the tracks that lack one, and return those left over."""
-            seen.update(identities.assign([t for t in tracks if t not in seen], sightings, frame, elapsed_s))
-            return [sighting for sighting in sightings if sighting not in seen.values()]
-
-        claim(identities.distinct([sighting for track, sighting in found.items() if track not in seen]))
-        for track in self._hidden:
-            if track not in seen and len(seen) < self.max_faces:
-                claim(self._faces_at(frame, [track.expected(elapsed_s)], seen))
+        self._claim(frame, [s for track, s in found.items() if track not in seen], seen, elapsed_s)
         just_lost = any(track not in seen for track in self._visible)
+        detected = []
         if self._must_search(seen, just_lost):
-            places = self._detect(frame, [track for track in tracks if track not in seen], elapsed_s)
-            for sighting in claim(self._faces_at(frame, places, seen)):
+            detected = self._faces_at(frame, self._detect(frame, seen, elapsed_s), seen)
+        self._claim(frame, detected + worsened, seen, elapsed_s)
+        for track in self._hidden:  # one that is rolled or turned would escape the detector
+            if track not in seen and len(seen) < self.max_faces:
+                self._claim(frame, self._faces_at(frame, [track.expected(elapsed_s)], seen), seen, elapsed_s)
+        for sighting in detected:
+            if len(seen) < self.max_faces and not identities.is_taken(sighting, seen.values()):
                 seen[Track(self._next_id, sighting, frame, self.aligner.mean_shape)] = sighting
                 self._next_id += 1
 
-        hidden = [track for track in tracks if track not in seen]
-        for track in hidden:
+        missing = self._missing(seen)
+        for track in missing:
             covered = any(track.expected(0).distance(sighting) < 1 for sighting in seen.values())
             track.coast(elapsed_s, COVERED_AGEING if covered else 1.0)
-        self._hidden = [track for track in hidden if track.hidden_s <= MEMORY_S][: self.max_faces + 1]
+        self._hidden = [track for track in missing if track.hidden_s <= MEMORY_S][: self.max_faces + 1]
         self._visible = sorted(seen, key=lambda track: track.id)
         return {track: seen[track] for track in self._visible}
+
+    def _missing(self, seen: Seen) -> list[Track]:
+        return [track for track in self._visible + self._hidden if track not in seen]
+
+    def _claim(self, frame: np.ndarray, sightings: list[Sighting], seen: Seen, elapsed_s: float) -> None:
+        """Add to `seen` the missing tracks that `sightings` belong to, while there is room."""
+        if sightings:
+            free = [s for s in identities.distinct(sightings) if not identities.is_taken(s, seen.values())]
+            pairs = identities.assign(self._missing(seen), free, frame, elapsed_s)
+            seen.update(itertools.islice(pairs, self.max_faces - len(seen)))
 
     def _must_search(self, seen: Seen, just_lost: bool = False) -> bool:
         if len(seen) >= self.max_faces:
@@ -179,10 +196,11 @@ class Tracker:
         due = self._frame - self._searched_frame >= frames or self._since_search_s >= SEARCH_S
         return due or just_lost or not seen
 
-    def _detect(self, frame: np.ndarray, missing: list[Track], elapsed_s: float) -> list[Place]:
+    def _detect(self, frame: np.ndarray, seen: Seen, elapsed_s: float) -> list[Place]:
         """The detector's boxes: first those that could be a missing face, then the largest."""
         boxes, _ = self.aligner.detector.detect(frame)
         self._searched_frame, self._since_search_s = self._frame, 0.0
+        missing = self._missing(seen)
         return sorted(
             (Place.of_box(*box) for box in boxes.tolist()),
             key=lambda place: (
@@ -197,11 +215,8 @@ class Tracker:
         untaken = (place for place in places if not identities.is_taken(place, sightings))
         for place in itertools.islice(untaken, self.max_faces - len(seen) + SPARE_CANDIDATES):
             sighting = self._from_place(frame, place)
-            if self._is_face(sighting) and not identities.is_taken(sighting, sightings):
+            if self._is_face(sighting, QUALITY_TO_START) and not identities.is_taken(sighting, sightings):
                 sightings.append(sighting)
                 if len(sightings) == self.max_faces:
                     break
         return sightings[len(seen) :]
-
-    def _is_face(self, sighting: Sighting) -> bool:
-        return sighting.fit.confidence >= self.min_confidence

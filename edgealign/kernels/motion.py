@@ -77,16 +77,24 @@ def _square(points: np.ndarray, mean_shape: np.ndarray) -> tuple[complex, comple
     return middle - axis * mean_middle, axis
 
 
-@entry_point(f"Tuple((complex128, complex128, float64))({_READ_POINTS}, {_READ_POINTS}, {_READ_POINTS})")
-def locate(points: np.ndarray, mean_shape: np.ndarray, before: np.ndarray) -> tuple[complex, complex, float]:
-    """The centre and x axis of the face's box, and about how far it has moved from `before`, in boxes.
+@entry_point(
+    "Tuple((complex128, complex128, float64, float64))"
+    f"({_READ_POINTS}, Array(float32, 1, 'C', readonly=True), {_READ_POINTS}, {_READ_POINTS})"
+)
+def locate(
+    points: np.ndarray, point_confidence: np.ndarray, mean_shape: np.ndarray, before: np.ndarray
+) -> tuple[complex, complex, float, float]:
+    """The centre and x axis of the face's box, its move from `before` in boxes, and its mean confidence.
 
     The axis is as long as the box's side, and its angle is the roll.
     """
+    total = 0.0
+    for confidence in point_confidence:
+        total += confidence
     centre, axis = _square(points, mean_shape)
     old_centre, old_axis = _square(before, mean_shape)
     moved = _squared(centre - old_centre) + _squared(_times(axis - old_axis, _RADIUS))
-    return centre, axis, math.sqrt(moved / max(_squared(axis), 1e-12))
+    return centre, axis, math.sqrt(moved / max(_squared(axis), 1e-12)), total / len(points)
 
 
 @entry_point(f"void({_READ_POINTS}, {_READ_POINTS}, complex128, {_POINTS})")

@@ -1,5 +1,7 @@
 """Which of a frame's faces belongs to which track."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from edgealign.tracking.look import likeness, take_look, updated
@@ -29,13 +31,13 @@ def sharing_a_face(seen: Seen) -> set[Track]:
 def distinct(sightings: list[Sighting]) -> list[Sighting]:
     """One sighting of each face: the surest."""
     kept: list[Sighting] = []
-    for sighting in sorted(sightings, key=lambda sighting: -sighting.fit.confidence):
+    for sighting in sorted(sightings, key=lambda sighting: -sighting.quality):
         if not is_taken(sighting, kept):
             kept.append(sighting)
     return kept
 
 
-def is_taken(place: Place, sightings: list[Sighting]) -> bool:
+def is_taken(place: Place, sightings: Iterable[Sighting]) -> bool:
     return any(place.distance(sighting) < SAME_PLACE for sighting in sightings)
 
 
@@ -44,7 +46,9 @@ def in_reach(track: Track, place: Place, elapsed_s: float) -> bool:
     return min(place.distance(track), place.distance(track.expected(elapsed_s))) < reach
 
 
-def assign(tracks: list[Track], sightings: list[Sighting], image: np.ndarray, elapsed_s: float) -> Seen:
+def assign(
+    tracks: list[Track], sightings: list[Sighting], image: np.ndarray, elapsed_s: float
+) -> Iterator[tuple[Track, Sighting]]:
     """Pair tracks with sightings that are near and look alike, best pair first, and note their new looks."""
     pairs = []
     for sighting in sightings:
@@ -57,9 +61,9 @@ def assign(tracks: list[Track], sightings: list[Sighting], image: np.ndarray, el
             if alike >= MIN_LIKENESS:
                 cost = sighting.distance(track.expected(elapsed_s)) - LIKENESS_WEIGHT * alike
                 pairs.append((cost + HIDDEN_COST * (track.hidden_s > 0), track, sighting, look))
-    assigned: Seen = {}
+    paired: set[Place] = set()
     for _, track, sighting, look in sorted(pairs, key=lambda pair: pair[0]):
-        if track not in assigned and sighting not in assigned.values():
-            assigned[track] = sighting
+        if paired.isdisjoint((track, sighting)):
+            paired |= {track, sighting}
             track.look = updated(track.look, look)
-    return assigned
+            yield track, sighting

@@ -48,15 +48,19 @@ class Place:
 
 
 class Sighting(Place):
-    """A fit in this frame. `moved` is how far it ended from where it began, in face sizes."""
+    """A fit in this frame. `moved` is how far it ended from where it began, in face sizes.
 
-    __slots__ = ("fit", "moved")
+    `quality` is the mean confidence of its points. It falls long before the face's confidence does.
+    """
 
-    def __init__(self, fit: Fit, centre: complex, axis: complex, moved: float) -> None:
+    __slots__ = ("fit", "moved", "quality")
+
+    def __init__(self, fit: Fit, centre: complex, axis: complex, moved: float, quality: float) -> None:
         self.fit = fit
         self.centre = centre
         self.axis = axis
         self.moved = moved
+        self.quality = quality
 
 
 class Track(Place):
@@ -66,7 +70,7 @@ class Track(Place):
         super().__init__(sighting.centre, sighting.axis)
         self.id = track_id
         self.look = take_look(image, sighting.fit)
-        self.confidence = sighting.fit.confidence
+        self.quality = sighting.quality
         self.start = sighting.fit.points.copy()  # where the next frame's fit begins
         self.hidden_s = 0.0
         self._velocity = 0j  # pixels a second
@@ -84,7 +88,7 @@ class Track(Place):
         step, last_step = sighting.centre - self.centre, self._step
         self.centre, self.axis, self._step = sighting.centre, sighting.axis, step
         fit = sighting.fit
-        self.confidence = fit.confidence
+        self.quality = sighting.quality
         # Only a move made twice running is expected again: a single jump is as likely to stop.
         expected_step = step if abs(step - last_step) < 0.5 * abs(step + last_step) else 0j
         self._velocity += (expected_step - self._velocity * elapsed_s) / (elapsed_s + SPEED_AVERAGE_S)

@@ -8,6 +8,7 @@ from edgealign.models.scheme import load_scheme
 
 SIZE = 200.0
 MEAN = (np.array(load_scheme("ibug68").shape_3d)[:, :2] * 7 - (0, 0.2)).astype(np.float32)
+TRUST = np.linspace(0, 1, 68, dtype=np.float32)
 STILL = MEAN * SIZE + 300
 UPPER_LIDS, NOSE = [37, 38, 43, 44], list(range(27, 36))
 
@@ -26,17 +27,17 @@ def test_locate_undoes_a_similarity(count, size, angle):
     axis, centre = size * np.exp(1j * angle), 320 + 240j
     placed = MEAN[:count] @ (1, 1j) * axis + centre
     points = np.column_stack([placed.real, placed.imag]).astype(np.float32)
-    found = locate(points, MEAN[:count], points + np.float32([3, 4]))
-    assert found == pytest.approx((centre, axis, 5 / size), rel=1e-3)
+    found = locate(points, TRUST[:count], MEAN[:count], points + np.float32([3, 4]))
+    assert found == pytest.approx((centre, axis, 5 / size, TRUST[:count].mean()), rel=1e-3)
 
 
 def test_the_next_start_keeps_the_box_and_part_of_the_expression():
     points = STILL + np.random.default_rng(0).normal(0, 5, STILL.shape).astype(np.float32)
     start = np.empty_like(points)
     next_start(points, MEAN, 3 + 4j, start)
-    centre, axis, _ = locate(points, MEAN, points)
+    centre, axis, *_ = locate(points, TRUST, MEAN, points)
     plain = centre + axis * (MEAN @ (1, 1j))
-    assert locate(start, MEAN, start)[:2] == pytest.approx((centre + 3 + 4j, axis))
+    assert locate(start, TRUST, MEAN, start)[:2] == pytest.approx((centre + 3 + 4j, axis))
     kept = (1 - PULL_TO_MEAN) * (points @ (1, 1j) - plain)
     np.testing.assert_allclose(start @ (1, 1j) - plain - (3 + 4j), kept, atol=1e-3)
 
@@ -68,7 +69,7 @@ def test_a_one_frame_blink_comes_through_and_moves_nothing_else():
 
 def test_a_collapsed_shape_stays_finite():
     point = np.zeros((1, 2), np.float32)
-    assert np.isfinite(locate(point, point, point)).all()
+    assert np.isfinite(locate(point, TRUST[:1], point, point)).all()
     smooth(new_filter(point), point, 0.0, 1e300, point)
     next_start(point, point, 0j, point)
     assert np.isfinite(point).all()
