@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -12,13 +11,12 @@ from typing import Any
 import cv2
 import numpy as np
 from peers import PEERS
-from scenes import Scene, from_box, portrait_scenes, shipped_aligners, tracking
+from scenes import Scene, from_box, portrait_scenes, shared_options, shipped_aligners, tracking, write_json
 from timing import Contender, Timing, pin_to_core, time_in_turns
 
 from edgealign import Aligner, Detector, frames
 from edgealign.cli.run import run_command
 from edgealign.errors import InputError
-from edgealign.files import replacing
 from edgealign.models.scheme import load_scheme
 from edgealign.picture import read_image
 from edgealign_tools.data import read_set
@@ -40,24 +38,17 @@ ACCURACY_SETS = {
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = shared_options(__doc__, calls=500)
     add = parser.add_argument
-    add("--models", nargs="+", metavar="MODEL", help="aligners, by name or path (default: those shipped)")
-    add("--detector", default="detector", metavar="MODEL")
     add("--data", type=Path, default=os.environ.get("EDGEALIGN_DATA"), metavar="DIR", help="the public sets")
     add("--peers", type=Path, default=Path("peers"), metavar="DIR", help="the folder of the peers' files")
     add("--video", default="demo", metavar="FILE", help="a clip of one face, for tracking and detection")
-    add("--calls", type=int, default=500, help="for each row (default: 500)")
-    add("--core", type=int, help="the core to run on (default: the last)")
     add("--accuracy", action="store_true", help="also score everyone on the sets in --data")
-    add("--json", type=Path, metavar="FILE")
     arguments = parser.parse_args(argv)
     return run_command(lambda: compare(arguments))
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    if arguments.calls < 1:
-        raise InputError("--calls must be 1 or more")
     if arguments.accuracy and not arguments.data:
         raise InputError("--accuracy needs the public sets: give their folder with --data")
     results: dict[str, Any] = {"machine": pin_to_core(arguments.core)}
@@ -91,9 +82,7 @@ def compare(arguments: argparse.Namespace) -> None:
     if arguments.accuracy:
         results["error"] = compare_errors(aligners, peers, arguments.data)
         results["recall_percent"] = compare_recall(arguments.detector, peers, arguments.data)
-    if arguments.json:
-        with replacing(arguments.json) as scratch:
-            scratch.write_text(json.dumps(results, indent=2))
+    write_json(arguments.json, results)
 
 
 def load_peers(folder: Path) -> tuple[dict[str, Any], dict[str, str]]:

@@ -1,14 +1,18 @@
-"""What the benchmarks share: edgealign's calls as contenders, and pictures made from the portrait."""
+"""What the benchmarks share: options, edgealign's calls, and pictures made from the portrait."""
 
+import argparse
 import itertools
+import json
 import math
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from timing import Contender
 
 from edgealign import Aligner, Tracker
+from edgealign.files import replacing
 from edgealign.models.container import read_container, shipped_names
 from edgealign.sources.demo import PORTRAIT_BOX, portrait
 
@@ -18,6 +22,23 @@ FPS = 30
 class Scene(NamedTuple):
     image: np.ndarray
     boxes: list[tuple[float, ...]]
+
+
+def shared_options(description: str | None, calls: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    add = parser.add_argument
+    add("--models", nargs="+", metavar="MODEL", help="aligners, by name or path (default: those shipped)")
+    add("--detector", default="detector", metavar="MODEL")
+    add("--calls", type=int, default=calls, help="for each figure (default: %(default)s)")
+    add("--core", type=int, help="the core to run on (default: the last)")
+    add("--json", type=Path, metavar="FILE")
+    return parser
+
+
+def write_json(path: Path | None, results: dict[str, Any]) -> None:
+    if path:
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(results, indent=2))
 
 
 def shipped_aligners() -> list[str]:

@@ -2,18 +2,16 @@
 
 import argparse
 import itertools
-import json
 import sys
-from pathlib import Path
 from typing import Any
 
-from scenes import Scene, from_box, portrait_scenes, shipped_aligners, tracking
+from scenes import Scene, from_box, portrait_scenes, shared_options, shipped_aligners, tracking, write_json
 from timing import Contender, pin_to_core, time_in_turns
 
 from edgealign import Aligner, Detector
+from edgealign.backends import BACKENDS
 from edgealign.cli.run import run_command
-from edgealign.errors import InputError, ModelError
-from edgealign.files import replacing
+from edgealign.errors import ModelError
 from edgealign_tools.evaluate.tables import aligned, grid
 
 FRAMES = {
@@ -26,7 +24,6 @@ FRAMES = {
 }
 FACE_SIZES_PX = (24, 50, 100, 200, 400, 800, 1600, 2800)
 FACE_COUNTS = (1, 2, 5, 10, 20, 30)
-BACKENDS = ("numba", "numpy", "tflite")
 DISTINCT_FRAMES = 6  # few enough that 12 MP colour frames fit in a small board's memory
 
 Case = tuple[tuple[int, int], float, int]  # the frame's size, the face's size, the number of faces
@@ -48,30 +45,23 @@ SWEEPS: dict[str, tuple[str, dict[str, Case], tuple[str, ...]]] = {
         ("box",),
     ),
     "count": (
-        "More faces of 130 px, in a 1080p frame",
-        {str(count): (FRAMES["1080p"], 130, count) for count in FACE_COUNTS},
+        "More faces of 180 px, in a frame of 1920 x 1440",
+        {str(count): ((1920, 1440), 180, count) for count in FACE_COUNTS},
         ("box", "detect", "align", "track"),
     ),
 }
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = shared_options(__doc__, calls=30)
     add = parser.add_argument
-    add("--models", nargs="+", metavar="MODEL", help="aligners, by name or path (default: those shipped)")
     add("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
-    add("--detector", default="detector", metavar="MODEL")
     add("--sweeps", nargs="+", choices=tuple(SWEEPS), default=tuple(SWEEPS))
-    add("--calls", type=int, default=30, help="for each cell (default: 30)")
-    add("--core", type=int, help="the core to run on (default: the last)")
-    add("--json", type=Path, metavar="FILE")
     arguments = parser.parse_args(argv)
     return run_command(lambda: sweep(arguments))
 
 
 def sweep(arguments: argparse.Namespace) -> None:
-    if arguments.calls < 1:
-        raise InputError("--calls must be 1 or more")
     results: dict[str, Any] = {"machine": pin_to_core(arguments.core)}
     print(results["machine"])
     detector, aligners = Detector(arguments.detector), {}
@@ -93,9 +83,7 @@ def sweep(arguments: argparse.Namespace) -> None:
                 lost = f" ({timing.faces_per_call:.1f} faces)" * (abs(timing.faces_per_call - faces) > 0.05)
                 columns[name][f"{row}, {look}"] = f"{timing.median_ms:.3f}{lost}"
         print(f"\n{title}. Median ms a call\n{aligned(grid(columns))}", flush=True)
-    if arguments.json:
-        with replacing(arguments.json) as scratch:
-            scratch.write_text(json.dumps(results, indent=2))
+    write_json(arguments.json, results)
 
 
 def contenders(

@@ -48,6 +48,8 @@ def pin_to_core(core: int | None) -> str:
 
 def time_in_turns(contenders: Mapping[str, Contender], items: Sequence[Any]) -> dict[str, Timing]:
     """Each contender meets every item once, in order. The first few warm it up and do not count."""
+    if not items:
+        raise InputError("there is nothing to time: ask for 1 call or more")
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     faces: dict[str, list[int]] = {name: [] for name in contenders}
     for start in range(0, len(items), TURN_CALLS):

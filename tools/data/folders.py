@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
+from edgealign.cli.pictures import SUFFIXES
 from edgealign.errors import InputError
-
-PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".pgm", ".ppm"})
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -26,4 +25,4 @@ def list_files(folder: Path) -> list[Path]:
 
 
 def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in PICTURE_SUFFIXES
+    return path.suffix.lower() in SUFFIXES

@@ -57,9 +57,9 @@ def _take_nearest(faces: list[LabelledFace], points: np.ndarray | None) -> Label
 
 
 def _picture_of(file: Path, pictures: dict[str, list[Path]]) -> Path:
-    """For `a.pts` or `a.jpg.pts`, `a.jpg`. For `a_2.pts`, `a_2.jpg` or else `a.jpg`."""
+    """For `a.pts` or `a.jpg.pts`, `a.jpg`. For `a_2.pts` or `a.face2.pts`, its namesake or else `a.jpg`."""
     stem = str(file).removesuffix(file.suffix)
-    found = pictures.get(stem) or pictures.get(re.sub(r"_\d+$", "", stem))
+    found = pictures.get(stem) or pictures.get(re.sub(r"(_|\.face)\d+$", "", stem))
     if not found:
         raise InputError(f"there is no picture named {file.stem} beside it")
     if len(found) > 1:

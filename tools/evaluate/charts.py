@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from edgealign_tools.evaluate.errors import FAILURE_PERCENT, NORMALIZER_NAMES
 from edgealign_tools.evaluate.results import FALSE_PER_PICTURE, DetectorScore
-from edgealign_tools.evaluate.scores import RIGHT_WITHIN_PERCENT, AlignerScore
+from edgealign_tools.evaluate.scores import CALIBRATED_WITHIN_PERCENT, AlignerScore
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -39,7 +39,7 @@ def point_errors(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) 
 
 
 def calibration(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) -> bytes:
-    axes = _axes("point_confidence", f"Share within {RIGHT_WITHIN_PERCENT:g}% {_unit(scores)}")
+    axes = _axes("point_confidence", f"Share within {CALIBRATED_WITHIN_PERCENT:g}% inter-ocular")
     axes.plot((0, 1), (0, 1), color="grey", linestyle=":")
     for model, score in scores.items():
         bins = [each for each in score.figures.calibration if each.points >= _MIN_BIN_POINTS]

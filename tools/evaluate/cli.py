@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from edgealign.backends import BACKENDS
 from edgealign.cli.run import run_command
 from edgealign.errors import InputError
 from edgealign.files import replacing
@@ -57,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--face-free", type=Path, metavar="DIR", help="pictures with no face, to score `confidence` against")
     add(
         "--backend",
-        choices=("numba", "numpy", "tflite"),
+        choices=BACKENDS,
         default="numba",
         help="for aligners (default: numba)",
     )

@@ -74,7 +74,9 @@ def _set_section(scores: Mapping[str, Score], colors: Mapping[str, str]) -> list
         parts.append(
             _figures(
                 "charts",
-                _chart(charts.cumulative_error(aligners, colors), "Cumulative error. Dots mark failure."),
+                _chart(
+                    charts.cumulative_error(aligners, colors), "Cumulative error; failures lie past the dots."
+                ),
                 _chart(charts.point_errors(aligners, colors), "Error for each point."),
                 _chart(
                     charts.calibration(aligners, colors), "Confidence calibration. The diagonal is ideal."

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -39,7 +39,7 @@ class DetectorScore:
     curve: RecallCurve
 
 
-Score = AlignerScore | DetectorScore
+Score: TypeAlias = AlignerScore | DetectorScore
 
 
 @dataclass(frozen=True)

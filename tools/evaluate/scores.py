@@ -13,6 +13,8 @@ from edgealign_tools.evaluate.outcomes import Outcome
 RIGHT_WITHIN_PERCENT, WRONG_BEYOND_PERCENT = 5.0, 10.0
 CLOSED_UNDER, OPEN_OVER = 0.15, 0.22
 CALIBRATION_BINS = 10
+CALIBRATED_WITHIN_PERCENT = 8.0  # of inter-ocular: what `point_confidence` is the probability of
+USUAL_INTEROCULAR = 0.6  # of the box, where the labels give none
 WORST_FACES = 12
 
 
@@ -65,7 +67,9 @@ def score_aligner(outcomes: Sequence[Outcome], empty_confidences: np.ndarray) ->
     normalizer = next(name for name, lengths in all_lengths.items() if (lengths > 0).all())
     lengths = all_lengths[normalizer]
     face_errors = errors.face_errors(predicted, labelled, lengths)
-    point_errors = errors.in_percent(errors.point_distances(predicted, labelled), lengths[:, None])
+    distances = errors.point_distances(predicted, labelled)
+    point_errors = errors.in_percent(distances, lengths[:, None])
+    interocular = lengths if normalizer == "interocular" else USUAL_INTEROCULAR * all_lengths["box"]
 
     def column(field: str) -> np.ndarray:
         return np.array([getattr(outcome, field) for outcome in outcomes])
@@ -101,7 +105,7 @@ def score_aligner(outcomes: Sequence[Outcome], empty_confidences: np.ndarray) ->
             for name in outcomes[0].copy_distances_px
         },
         point_errors=errors.known_mean(point_errors, axis=0).tolist(),
-        calibration=_calibration(point_confidence, point_errors),
+        calibration=_calibration(point_confidence, errors.in_percent(distances, interocular[:, None])),
     )
     worst = [(float(face_errors[index]), outcomes[index]) for index in np.argsort(-face_errors)[:WORST_FACES]]
     return AlignerScore(figures, face_errors, worst)
@@ -113,7 +117,7 @@ def _subset(face_errors: np.ndarray) -> Subset:
 
 def _calibration(point_confidence: np.ndarray, point_errors: np.ndarray) -> list[CalibrationBin]:
     known = ~np.isnan(point_errors)
-    confidence, right = point_confidence[known], point_errors[known] <= RIGHT_WITHIN_PERCENT
+    confidence, right = point_confidence[known], point_errors[known] <= CALIBRATED_WITHIN_PERCENT
     bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     members = (bins == index for index in np.unique(bins))
     return [

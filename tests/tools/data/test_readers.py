@@ -292,7 +292,7 @@ def test_wflw_finds_its_pictures_and_keeps_its_flags(tmp_path):
 
 
 def test_several_pts_files_share_a_picture_and_each_takes_its_own_box(folder):
-    (folder / "a_1.pts").write_text("111 111\n141 141")
+    (folder / "a.face2.pts").write_text("111 111\n141 141")
     (folder / "a_2.pts").write_text("11 11\n41 41")
     (folder / "._a_2.pts").write_bytes(b"\0\5\xff")
     (folder / "loop").symlink_to(folder)

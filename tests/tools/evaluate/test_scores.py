@@ -43,7 +43,7 @@ def test_every_figure_by_hand():
     assert figures.by_copy == {"dim": Subset(2, 9, 100)}
     assert figures.point_errors == [2.5, 4.5, 11]
     assert [(each.points, each.share_right) for each in figures.calibration] == [
-        (1, 0),
+        (1, 1),
         (1, 1),
         (1, 0),
         (3, 1),
