@@ -31,7 +31,8 @@ QUALITY_TO_START, QUALITY_TO_KEEP = 0.5, 0.2
 REFITS = 3
 # A file read without timestamps rushes past, so the clock is never taken to tick faster than this.
 SHORTEST_CLOCK_STEP_S = 1 / 30
-SHORTEST_STEP_S = 1e-3
+SHORTEST_STEP_S, LONGEST_STEP_S = 1e-3, 3600.0
+_NUMBERS = (float, numbers.Real)  # the first is far quicker to test
 
 
 class Tracker:
@@ -103,11 +104,12 @@ class Tracker:
         if timestamp_s is None:
             now_s = time.monotonic()
             return now_s, max(now_s - self._last_s, SHORTEST_CLOCK_STEP_S)
-        if not (isinstance(timestamp_s, float | numbers.Real) and math.isfinite(timestamp_s)):
+        if not (isinstance(timestamp_s, _NUMBERS) and math.isfinite(timestamp_s)):
             raise InputError(f"timestamp_s must be a finite number of seconds, got {timestamp_s!r}")
         now_s = float(timestamp_s)
-        elapsed_s = now_s - self._last_s  # a clock that stands still or goes back says nothing of the rate
-        return now_s, max(elapsed_s, SHORTEST_STEP_S) if elapsed_s > 0 else SHORTEST_CLOCK_STEP_S
+        if now_s <= self._last_s:  # a clock that stands still or goes back says nothing of the rate
+            return now_s, SHORTEST_CLOCK_STEP_S
+        return now_s, min(max(now_s - self._last_s, SHORTEST_STEP_S), LONGEST_STEP_S)
 
     def _from_shape(self, frame: np.ndarray, start: np.ndarray) -> Sighting:
         fit = self.aligner.fit_shape(frame, start)
@@ -148,6 +150,7 @@ class Tracker:
 
     def _settle(self, frame: np.ndarray, steady: Seen, doubtful: Seen, elapsed_s: float) -> Seen:
         """Decide whose each face is, look for the missing and the new, and forget the long gone."""
+        self._hidden = [t for t in self._hidden if t.hidden_s + COVERED_AGEING * elapsed_s <= MEMORY_S]
         found, worsened = dict(steady), []
         for track, sighting in doubtful.items():
             if self._is_steady(track, sighting):
@@ -166,16 +169,16 @@ class Tracker:
         for track in self._hidden:  # one that is rolled or turned would escape the detector
             if track not in seen and len(seen) < self.max_faces:
                 self._claim(frame, self._faces_at(frame, [track.expected(elapsed_s)], seen), seen, elapsed_s)
+        missing = self._missing(seen)
         for sighting in detected:
-            if len(seen) < self.max_faces and not identities.is_taken(sighting, seen.values()):
+            if len(seen) < self.max_faces and identities.is_newcomer(sighting, seen, missing, elapsed_s):
                 seen[Track(self._next_id, sighting, frame, self.aligner.mean_shape)] = sighting
                 self._next_id += 1
 
-        missing = self._missing(seen)
         for track in missing:
-            covered = any(track.expected(0).distance(sighting) < 1 for sighting in seen.values())
+            covered = identities.is_covered(track.expected(0), seen)
             track.coast(elapsed_s, COVERED_AGEING if covered else 1.0)
-        self._hidden = [track for track in missing if track.hidden_s <= MEMORY_S][: self.max_faces + 1]
+        self._hidden = missing[: self.max_faces + 1]
         self._visible = sorted(seen, key=lambda track: track.id)
         return {track: seen[track] for track in self._visible}
 

@@ -150,7 +150,7 @@ def smooth(
     turn = _times(turn, 1 / spread)
 
     per_size = 1 / max(size, 1e-6)
-    wander = (min(elapsed_s, 1e3) / STILL_AVERAGE_S) ** 2
+    wander = (elapsed_s / STILL_AVERAGE_S) ** 2
     drift_rate = 1 - math.exp(-elapsed_s / DRIFT_AVERAGE_S)
     swing = _times(turn, math.sqrt(spread / count) * per_size)
     shift_gain = _gain(state[count], _times(shift, per_size), HEAD_NOISE_CEILING, wander, drift_rate)

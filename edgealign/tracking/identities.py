@@ -1,5 +1,6 @@
 """Which of a frame's faces belongs to which track."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -8,7 +9,11 @@ from edgealign.tracking.look import likeness, take_look, updated
 from edgealign.tracking.track import Place, Seen, Sighting, Track
 
 SAME_PLACE = 0.45  # in face sizes; of two faces this close, one is hidden
-MIN_LIKENESS = 0.4
+OVERLAPPING = 1.0
+CLEAR_QUALITY = 0.7
+# A face where it was expected need only look roughly the same. One that leapt there must look much the same.
+MIN_LIKENESS, LEAP_LIKENESS = 0.45, 0.75
+LEAP, LEAP_S = 0.35, 0.4  # so far in face sizes, in much less than this time
 LIKENESS_WEIGHT = 2.0
 HIDDEN_COST = 0.25  # of two that fit alike, the face that was in view stays in view
 # How far a face can be from where it was, in face sizes: at once, for each second unseen, and at most.
@@ -46,6 +51,22 @@ def in_reach(track: Track, place: Place, elapsed_s: float) -> bool:
     return min(place.distance(track), place.distance(track.expected(elapsed_s))) < reach
 
 
+def is_covered(place: Place, seen: Seen) -> bool:
+    return any(place.distance(sighting) < OVERLAPPING for sighting in seen.values())
+
+
+def is_newcomer(sighting: Sighting, seen: Seen, missing: list[Track], elapsed_s: float) -> bool:
+    """Whether a face that no track claimed is new. One partly hidden, near a missing face, must wait."""
+    if is_taken(sighting, seen.values()):
+        return False
+    if is_covered(sighting, seen):
+        return not any(in_reach(track, sighting, elapsed_s) for track in missing)
+    return sighting.quality >= CLEAR_QUALITY or all(
+        sighting.distance(track.expected(elapsed_s)) >= SAME_PLACE or track.hidden_s > LEAP_S
+        for track in missing
+    )
+
+
 def assign(
     tracks: list[Track], sightings: list[Sighting], image: np.ndarray, elapsed_s: float
 ) -> Iterator[tuple[Track, Sighting]]:
@@ -58,8 +79,10 @@ def assign(
         look = take_look(image, sighting.fit)
         for track in near:
             alike = likeness(track.look, look)
-            if alike >= MIN_LIKENESS:
-                cost = sighting.distance(track.expected(elapsed_s)) - LIKENESS_WEIGHT * alike
+            distance = sighting.distance(track.expected(elapsed_s))
+            leap = min(distance / LEAP, 1) * math.exp(-(track.hidden_s + elapsed_s) / LEAP_S)
+            if alike >= MIN_LIKENESS + leap * (LEAP_LIKENESS - MIN_LIKENESS):
+                cost = distance - LIKENESS_WEIGHT * alike
                 pairs.append((cost + HIDDEN_COST * (track.hidden_s > 0), track, sighting, look))
     paired: set[Place] = set()
     for _, track, sighting, look in sorted(pairs, key=lambda pair: pair[0]):

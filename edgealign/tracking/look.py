@@ -31,13 +31,18 @@ def take_look(image: np.ndarray, fit: Fit) -> Look:
 
 
 def updated(old: Look, new: Look) -> Look:
-    """Mostly the new look, but the old one where the face is now hidden."""
-    share = new.weights / (new.weights + 0.5 * old.weights)
-    return Look(old.brightness + share * (new.brightness - old.brightness), (old.weights + new.weights) / 2)
+    """Mostly the new look, but the old one where the face is now hidden.
+
+    A look unlike the old may be that of a hand or a passer-by, so it is taken in slowly.
+    """
+    trust = min(max(3 * likeness(old, new) - 1.5, 0.15), 1.0)
+    share = trust * new.weights / (new.weights + 0.5 * old.weights)
+    weights = old.weights + trust / 2 * (new.weights - old.weights)
+    return Look(old.brightness + share * (new.brightness - old.brightness), weights)
 
 
 def likeness(first: Look, second: Look) -> float:
-    """The weighted correlation: about 0.8 for one person a moment apart, and 0.2 for two people."""
+    """The weighted correlation: about 0.9 for one person a moment apart, and 0.4 for two people."""
     weights = first.weights * second.weights
     centred = np.array([first.brightness, second.brightness])
     centred -= (centred @ weights / weights.sum())[:, None]

@@ -70,6 +70,6 @@ def test_a_one_frame_blink_comes_through_and_moves_nothing_else():
 def test_a_collapsed_shape_stays_finite():
     point = np.zeros((1, 2), np.float32)
     assert np.isfinite(locate(point, TRUST[:1], point, point)).all()
-    smooth(new_filter(point), point, 0.0, 1e300, point)
+    smooth(new_filter(point), point, 0.0, 3600.0, point)
     next_start(point, point, 0j, point)
     assert np.isfinite(point).all()

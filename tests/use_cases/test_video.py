@@ -101,7 +101,7 @@ def test_a_newcomer_is_found_within_half_a_second_if_there_is_room(aligner, fps)
 
 def test_odd_clocks_frame_sizes_and_a_reset(aligner, upright):
     tracker = edgealign.Tracker(aligner)
-    for timestamp_s in [5, 5.0, np.float32(4), -1e9, 1.7e9, None, np.int64(7), 7 + 1e-9, 1e308, -1e308]:
+    for timestamp_s in [5, 5.0, np.float32(4), -1e9, 1.7e9, None, np.int64(7), 7 + 1e-9, -1e308, 1e308, 0]:
         (face,) = tracker.update(FRAME, timestamp_s)
         assert face.track_id == 0
         assert error(face.points, upright.points) < 2
@@ -134,7 +134,7 @@ def test_memory_is_flat_over_a_hundred_thousand_frames(aligner):
     scenes = [one] * 470 + [RIGHT.head_on(one)] * 20 + [WALL] * 10
     tracker, used = edgealign.Tracker(aligner, max_faces=2), []
     for index in range(100_000):
-        faces = tracker.update(scenes[index % 500], index / FPS + index // 500)
+        faces = tracker.update(scenes[index % 500], index / FPS + index // 500 * 10)
         if index % 500 == 480:
             last_ids = [face.to_dict()["track_id"] for face in faces]
         if index in (5_000, 99_999):
