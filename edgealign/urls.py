@@ -12,7 +12,7 @@ def is_url(source: str) -> bool:
 
 
 def public_name(source: str) -> str:
-    """`source`, fit for a log. Only a URL's scheme and host are kept: paths and queries carry passwords too."""
+    """`source`, fit for a log. A URL keeps its scheme and host: paths and queries carry passwords too."""
     scheme = _URL.match(source)
     if scheme is None:
         return "(hidden: it may hold a password)" if _MISTYPED_URL.search(source) else source

@@ -40,6 +40,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "nsz", "arcp"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "_nrt": False,  # kernels allocate nothing, so they need no reference counts
 }
 _KERNEL_FOLDER = Path(__file__).parent
 _VERSIONS_KEPT = 8
@@ -93,7 +94,7 @@ def entry_points() -> list[EntryPoint]:
     return list(dict.fromkeys(member for member in members if isinstance(member, EntryPoint)))
 
 
-def cache_roots() -> Iterator[Path]:
+def _cache_roots() -> Iterator[Path]:
     """Where compiled kernels may be kept, best first."""
     if chosen := os.environ.get("EDGEALIGN_CACHE_DIR"):
         yield Path(os.path.expanduser(chosen))
@@ -105,9 +106,9 @@ def cache_roots() -> Iterator[Path]:
         yield Path(tempfile.gettempdir()) / f"edgealign-{_user_id()}"
 
 
-def writable_folder(version: str = "") -> Path | None:
-    """The first cache root, or its folder for one version, that this user alone can write."""
-    for root in cache_roots():
+def _writable_folder(version: str) -> Path | None:
+    """The first of the folders for this version that this user alone can write."""
+    for root in _cache_roots():
         folder = root / version
         with contextlib.suppress(OSError):
             root.mkdir(0o755, parents=True, exist_ok=True)
@@ -124,21 +125,28 @@ class _KernelFile(NullCache):
     def __init__(self, name: str, sources: str) -> None:
         self._file_name = f"{name}.kernel"
         self._sources = sources
+        self._folder: Path | None = None
+
+    @property
+    def cache_path(self) -> str | None:
+        """The folder that holds this kernel, once it has been loaded or saved."""
+        return None if self._folder is None else str(self._folder)
 
     def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
         version = self._version(target_context.codegen())
-        for root in cache_roots():
+        for root in _cache_roots():
             if payload := self._read(root / version):
+                self._folder = root / version
                 # Machine code needs only Numba's runtime, not the compiler's slow and large registries.
                 rtsys.initialize(target_context)
                 return CompileResult._rebuild(target_context, *pickle.loads(payload))
         _announce_compiling()
         return None
 
-    def save_overload(self, sig: Any, cres: CompileResult) -> None:
+    def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:
             raise TypeError(f"{self._file_name} holds a raw address; pass that array as an argument")
-        folder = writable_folder(self._version(cres.codegen))
+        folder = _writable_folder(self._version(cres.codegen))
         if folder is None:
             _warn_not_kept("no cache folder is both writable and private")
             return
@@ -147,6 +155,7 @@ class _KernelFile(NullCache):
             with replacing(folder / self._file_name) as scratch:
                 scratch.touch(0o644)
                 scratch.write_bytes(self._digest(folder, payload) + payload)
+            self._folder = folder
         except OSError as error:
             _warn_not_kept(f"cannot write to {folder}: {error.strerror}")
         _remove_old_versions(folder.parent)

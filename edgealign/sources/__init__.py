@@ -12,7 +12,7 @@ from edgealign.sources import opencv, picamera
 from edgealign.sources.base import Capture, Frame, Source
 from edgealign.sources.demo import Demo
 from edgealign.sources.live import LiveSource
-from edgealign.sources.urls import is_url, public_name
+from edgealign.urls import is_url, public_name
 
 __all__ = ["Capture", "Frame", "Source", "frames", "open_source"]
 

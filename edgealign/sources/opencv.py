@@ -10,7 +10,7 @@ import cv2
 
 from edgealign.errors import SourceError
 from edgealign.sources.base import Capture, Frame, Source
-from edgealign.sources.urls import public_name
+from edgealign.urls import public_name
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,11 @@ PI_ADVICE = (
     "is seated at both ends, and that `rpicam-hello --list-cameras` shows it"
 )
 
-# The mailbox, the caller's frame, the one before it and the one being read can all be lent at once.
-_MAX_LENT = 4
-_BUFFER_COUNT = _MAX_LENT + 3
+_BUFFER_COUNT = 6
+# The caller's frame and the next one. No more, because a pipeline may give only four buffers.
+_MAX_LENT = 2
 _NEARLY_AS_WIDE = 0.95
+_NEARLY_THE_SAME_SHAPE = 0.99
 
 
 class _Loan(NamedTuple):
@@ -60,22 +61,24 @@ class PiCamera:
             request = self._camera.capture_request(wait=self._timeout_s)
         except TimeoutError:
             raise SourceError(f"no frame came for {self._timeout_s:g} s") from None
+        self._collect_loans()
         mapped = self._picamera2.MappedArray(request, "main", write=False).__enter__()
         # Through a memoryview, so that every later view has `pixels` as its base and keeps it alive.
         pixels = np.asarray(memoryview(mapped.array))
         self._loans.append(_Loan(weakref.ref(pixels), mapped, request))
         width, height = self._size
         grey = self._orientation.apply(pixels[:height, :width])
-        if len(self._loans) > _MAX_LENT:  # the caller keeps frames, and the camera must not run dry
+        if len(self._loans) > _MAX_LENT:  # the caller is slow or keeps frames; the camera must not run dry
             grey = grey.copy()
         return Frame(grey, request.get_metadata()["SensorTimestamp"] / 1e9)
 
     def close(self) -> None:
-        # Buffers that the caller still holds stay mapped, and are freed with the last view of them.
         self._collect_loans()
-        self._loans.clear()
         self._camera.cancel_all_and_flush()  # after a timeout, stop() would wait behind the failed capture
         self._camera.close()
+        # Not sooner: libcamera may touch a request until it stops. Frames that the caller still holds
+        # stay mapped, and are freed with the last view of them.
+        self._loans.clear()
 
     def _collect_loans(self) -> None:
         loans, self._loans = self._loans, []
@@ -88,7 +91,9 @@ class PiCamera:
     def _configure(self, capture: Capture) -> None:
         libcamera, camera, wanted = importlib.import_module("libcamera"), self._camera, capture.orientation
         size, sensor, self.fps = (capture.width, capture.height), {}, capture.fps
-        if "ColorFilterArrangement" in camera.camera_properties:  # only a raw sensor has modes
+        flips = libcamera.Transform()
+        if "ColorFilterArrangement" in camera.camera_properties:  # only a raw sensor has modes, and flips
+            flips = libcamera.Transform(hflip=wanted.hflip, vflip=wanted.vflip)
             mode = widest_mode(camera.sensor_modes, capture)
             sensor = {"output_size": mode["size"], "bit_depth": mode["bit_depth"]}
             size, self.fps = _uncropped_size(mode, capture), min(capture.fps, mode["fps"])
@@ -99,10 +104,11 @@ class PiCamera:
                 main={"format": "YUV420", "size": size},
                 raw=None,
                 sensor=sensor,
-                transform=libcamera.Transform(hflip=wanted.hflip, vflip=wanted.vflip),
+                transform=flips,
                 colour_space=libcamera.ColorSpace.Sycc(),  # Y spans 0..255, not video's 16..235
                 controls={"FrameDurationLimits": (period_us, period_us)} if steady else {},
                 buffer_count=_BUFFER_COUNT,
+                queue=False,
             )
         )
         actual = camera.camera_configuration()
@@ -153,4 +159,6 @@ def _uncropped_size(mode: dict[str, Any], capture: Capture) -> tuple[int, int]:
     """The largest size within the one asked for that has the sensor's shape. Any other shape is cropped."""
     width, height = mode["crop_limits"][2:]
     scale = min(capture.width / width, capture.height / height)
+    if min(width * scale / capture.width, height * scale / capture.height) > _NEARLY_THE_SAME_SHAPE:
+        return capture.width, capture.height
     return 2 * round(width * scale / 2), 2 * round(height * scale / 2)

@@ -1,0 +1,45 @@
+"""What the device's commands share in reading their arguments. It imports nothing slow, so help is quick."""
+
+import argparse
+import os
+from typing import Any, NoReturn
+
+from edgealign.urls import public_name
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes the argument that it refuses, which may be a URL with a password."""
+        super().error(" ".join(map(public_name, message.split(" "))))
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **more_unused: Any) -> None:
+        import importlib.metadata
+
+        print("edgealign", importlib.metadata.version("edgealign"))
+        parser.exit()
+
+
+def add_version(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version and exit")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("models").add_argument
+    add("--model", metavar="M", help="a shipped model's name, or a model file (default: fast)")
+    add("--backend", metavar="B", help="what runs the networks: numba (default), numpy or tflite")
+    add("--detector", metavar="D", help="a detector file of your own")
+    add("--min-face", type=float, metavar="PX", help="find faces down to this height; smaller is slower")
+    add("--min-score", type=float, metavar="S", help="the detector's threshold, 0..1 (default: 0.5)")
+
+
+def prepare_libraries() -> None:
+    """Set what NumPy, OpenCV and libcamera read from the environment. Call it before they are imported."""
+    # On one face's few pixels, waking other cores costs more than it saves.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    os.environ.setdefault("LIBCAMERA_LOG_LEVELS", "*:WARN")
+    # OpenCV's and FFmpeg's messages repeat ours less clearly, and can quote a stream's password.
+    os.environ.update(OPENCV_LOG_LEVEL="SILENT", OPENCV_FFMPEG_LOGLEVEL="-8")
+    os.environ.pop("OPENCV_FFMPEG_DEBUG", None)

@@ -1,0 +1,146 @@
+"""`edgealign doctor`: what is wrong with this install, and how to mend it.
+
+Each check imports what it needs itself, so that one broken library fails one line and not the command.
+"""
+
+import argparse
+import functools
+import importlib
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from edgealign.cli import device
+from edgealign.cli.run import FAILED, describe
+from edgealign.errors import EdgealignError, SourceError
+
+if TYPE_CHECKING:
+    from edgealign.cli.config import Config
+
+_LIBRARIES = ("numpy", "numba", "cv2", "msgspec", "safetensors", "tqdm", "aiohttp")
+_REINSTALL = "run `pip check`, then `pip install --force-reinstall .` in edgealign's folder"
+_CAMERA_FRAMES = 15
+_DARK_LEVEL = 12
+
+
+class _Remark(Exception):
+    """Worth knowing, but the install works."""
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.failures = 0
+
+    def check(self, name: str, check: Callable[[], str]) -> bool:
+        try:
+            verdict, text = "ok", check()
+        except _Remark as remark:
+            verdict, text = "note", str(remark)
+        except (EdgealignError, OSError) as error:
+            verdict, text = "FAIL", describe(error)
+        except Exception as error:
+            verdict, text = "FAIL", f"{type(error).__name__}: {error}; {_REINSTALL}"
+        print(f"{verdict:<5} {name:<16} {text}", flush=True)
+        self.failures += verdict == "FAIL"
+        return verdict != "FAIL"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = _Report()
+    report.check("machine", _machine)
+    if report.check("libraries", _libraries):
+        _check_product(report, arguments)
+    print(f"{report.failures} of these failed." if report.failures else "Everything works.")
+    return FAILED if report.failures else 0
+
+
+def _check_product(report: _Report, arguments: argparse.Namespace) -> None:
+    from edgealign.cli.config import Config, load_config
+    from edgealign.cli.warmup import compile_all
+    from edgealign.models.container import shipped_names
+
+    config = Config()
+
+    def read_config() -> str:
+        nonlocal config
+        config = load_config(arguments.config, {"source": arguments.source})
+        return arguments.config or "the defaults"
+
+    config_is_valid = report.check("config", read_config)
+    report.check("cache", compile_all)
+    for model in dict.fromkeys([*shipped_names(), config.model, config.detector]):
+        report.check(f"model {model}", functools.partial(_self_test, model))
+    report.check("demo face", lambda: _demo_face(config))
+    if config_is_valid:
+        wanted = bool(arguments.config or arguments.source) or device.is_raspberry_pi()
+        report.check("camera", lambda: _camera(config, wanted))
+
+
+def _machine() -> str:
+    if sys.maxsize < 2**32:
+        raise EdgealignError("this system is 32-bit, where Numba does not run; install the 64-bit Pi OS")
+    if trouble := device.power_trouble():
+        raise _Remark(f"{device.describe_machine()}: {trouble}")
+    return device.describe_machine()
+
+
+def _libraries() -> str:
+    for name in _LIBRARIES:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            raise EdgealignError(f"{name} cannot be imported ({error}); {_REINSTALL}") from error
+    from edgealign.backends.litert import interpreter_class
+
+    runtime = interpreter_class().__module__
+    if runtime.startswith("tflite_runtime") and not sys.modules["numpy"].__version__.startswith("1."):
+        raise EdgealignError("tflite-runtime does not work with NumPy 2; run `pip install 'numpy<2'`")
+    return device.describe_packages()
+
+
+def _self_test(model: str) -> str:
+    from edgealign import detector
+    from edgealign.models.container import read_container
+    from edgealign.models.selftest import UNIT, self_test
+
+    path = os.path.expanduser(model)
+    if (container := read_container(path)).kind != "detector":
+        return f"passes its self-test, {self_test(path):.2g}{UNIT} from PyTorch's points"
+    difference = detector.self_test_errors(container).mean()
+    if not difference <= detector.TOLERANCE:
+        raise EdgealignError(
+            f"this TFLite runtime's outputs are {difference:.2g} from PyTorch's; {_REINSTALL}"
+        )
+    return f"passes its self-test, {difference:.2g} from PyTorch's outputs"
+
+
+def _demo_face(config: "Config") -> str:
+    from edgealign.sources.demo import PORTRAIT_BOX, portrait
+
+    x0, y0, x1, y1 = PORTRAIT_BOX
+    for face in config.aligner().align(portrait()):
+        x, y = face.points.mean(axis=0)
+        if x0 < x < x1 and y0 < y < y1:
+            return f"found and aligned, with confidence {face.confidence:.2f}"
+    raise EdgealignError("the demo's face was not found; check `detector`, `min_face` and `min_score`")
+
+
+def _camera(config: "Config", wanted: bool) -> str:
+    from edgealign.sources import open_source
+
+    try:
+        source = open_source(config.source, config.capture)
+    except SourceError as error:
+        raise error if wanted else _Remark(error) from None
+    with source:
+        times_s = []
+        for image, timestamp_s in itertools.islice(source, _CAMERA_FRAMES):  # noqa: B007
+            times_s.append(timestamp_s)
+    text = f"{source.name}: {image.shape[1]} x {image.shape[0]}"
+    if times_s[-1] > times_s[0]:
+        text += f" at {(len(times_s) - 1 + source.dropped) / (times_s[-1] - times_s[0]):.1f} fps"
+    if source.live and image.mean() < _DARK_LEVEL:
+        raise _Remark(f"{text}, but nearly black; check the light and the lens cap")
+    return text

@@ -1,0 +1,52 @@
+"""`edgealign`: align pictures, compile ahead of time, check the install, time this device."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from edgealign.cli.arguments import Parser, add_model_arguments, add_version, prepare_libraries
+from edgealign.cli.run import run_command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    prepare_libraries()
+    # Each command's module is imported only now, so `doctor` starts even where Numba or OpenCV cannot.
+    return run_command(lambda: importlib.import_module(f"edgealign.cli.{arguments.command}").run(arguments))
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="edgealign", description="Face landmarks. For cameras and video, see edgealign-cam.")
+    add_version(parser)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str) -> Parser:
+        return commands.add_parser(name, help=job, description=job)
+
+    align = command("align", "find and align the faces in pictures and folders")
+    add = align.add_argument
+    add("paths", nargs="+", metavar="PATH", help="a picture, or a folder, which is searched to any depth")
+    add("--jsonl", metavar="-|FILE", help="one JSON line for each picture (default: stdout, if nothing else)")
+    add("--pts", metavar="DIR", help="an iBUG .pts file for each face, 1-based")
+    add("--annotated", metavar="DIR", help="each picture with its faces drawn on")
+    box = ("X0", "Y0", "X1", "Y1")
+    add("--box", nargs=4, type=float, action="append", metavar=box, help="align this box and detect nothing")
+    add("--jobs", type=int, metavar="N", help="pictures at a time (default: one for each core)")
+    add_model_arguments(align)
+
+    command("warmup", "compile the kernels now, so that later starts are quick")
+
+    add = command(
+        "doctor", "check the install, cache, models and camera, and say how to mend them"
+    ).add_argument
+    add("--config", metavar="F", help="check this config or profile, and its source and models")
+    add("--source", metavar="S", help="check this source, not the camera that is found")
+
+    add = command("bench", "time each model and backend on this device").add_argument
+    add("--model", action="append", metavar="M", help="time only this model; may be repeated")
+    add("--seconds", type=float, default=0.5, metavar="S", help="time spent on each row (default: 0.5)")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())
