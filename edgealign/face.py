@@ -100,8 +100,8 @@ class Face:
             raise InputError(f"a chip's size must be a whole number from 1 to {MAX_CHIP_SIZE}, got {size!r}")
         anchors = self._chip_anchors()
         template = CHIP_TEMPLATE[: len(anchors)] * (size / CHIP_SIZE)
-        centred = template - template.mean()
-        step = np.vdot(centred, anchors) / np.vdot(centred, centred)
+        centred = anchors - anchors.mean()  # least squares in the chip's pixels, as InsightFace does it
+        step = np.vdot(centred, centred) / (np.vdot(centred, template - template.mean()) or 1)
         chip = _resample(pixels, complex(anchors.mean() - step * template.mean()), complex(step), int(size))
         return chip.reshape(size, size, *image.shape[2:])
 

@@ -18,7 +18,7 @@ from edgealign.tracking.track import Place, Seen, Sighting, Track
 
 MAX_FACES = 100
 # While there are faces and room for more, the detector runs at whichever of these comes first.
-SEARCH_FRAMES, SEARCH_S = 12, 0.5
+SEARCH_FRAMES, SEARCH_S = 15, 0.5
 SEARCH_FRAMES_WHILE_HIDDEN = 3
 SPARE_CANDIDATES = 4  # boxes that may turn out to be no face, in one search
 MEMORY_S = 1.0
@@ -52,9 +52,9 @@ class Tracker:
     ) -> None:
         if aligner is not None and not hasattr(aligner, "fit_shape"):
             raise InputError(f"a Tracker's first argument is an Aligner, got {aligner!r}; name max_faces=")
-        if not isinstance(max_faces, numbers.Integral) or not 1 <= max_faces <= MAX_FACES:
+        if not isinstance(max_faces, int | np.integer) or not 1 <= max_faces <= MAX_FACES:
             raise InputError(f"max_faces must be a whole number from 1 to {MAX_FACES}, got {max_faces!r}")
-        if not isinstance(min_confidence, numbers.Real) or not 0 < min_confidence < 1:
+        if not isinstance(min_confidence, float | np.floating) or not 0 < min_confidence < 1:
             raise InputError(f"min_confidence must lie between 0 and 1, got {min_confidence!r}")
         self.aligner = Aligner() if aligner is None else aligner
         self.max_faces = int(max_faces)

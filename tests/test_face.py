@@ -115,6 +115,7 @@ def test_a_large_face_is_not_aliased_and_beyond_the_edge_is_black():
     stripes = np.tile(np.array([0, 200], np.uint8), (1000, 500))
     assert np.abs(template_face(7.3, 50 + 50j).chip(stripes) - 100.0).max() < 3
     assert not template_face(1, -56 + 0j).chip(stripes)[:, :55].any()
+    assert template_face(0, 1 + 1j).chip(stripes).shape == (112, 112)
     assert not template_face(1e4, 1e9 + 0j).chip(stripes, size=20).any()
 
 
