@@ -16,6 +16,7 @@ from edgealign.models.weights import open_model
 from edgealign.picture import Color, check_color, check_image, to_grey
 from edgealign.pose import Camera
 from edgealign.stages.cascade import Cascade, Square
+from edgealign.stages.refiner import Refiner
 
 if TYPE_CHECKING:
     from edgealign.detector import Detector
@@ -47,7 +48,7 @@ class Aligner:
         self.mean_shape = opened.cascade.mean_shape  # upright, with unit side, about the origin
         self._container, self._detector, self._rgb = opened.container, detector, color == "rgb"
         self._cascade = Cascade(opened.cascade, runner)
-        self._refiners: list[Any] = []
+        self._refiners = [Refiner(weights, runner) for weights in opened.refiners]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._container, self.backend, self.color, self._detector, self.camera)
@@ -82,8 +83,13 @@ class Aligner:
             raise InputError(f"expected {self.scheme.count} finite x, y points, got shape {start.shape}")
         return self._fit(check_image(image), None, start)
 
-    def layer_shapes(self, image: np.ndarray, box: Sequence[float] | np.ndarray) -> np.ndarray:
-        """`(steps, P, 2)`: the shape after each layer of the cascade, and after each later stage."""
+    def layer_shapes(
+        self, image: np.ndarray, box: Sequence[float] | np.ndarray, starts: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`(steps, P, 2)`: the shape after each layer of the cascade, and after each later stage.
+
+        With `starts`, another such array, each later stage starts from the step before it there.
+        """
         picture, square = check_image(image), _square(box, 0.0)
         corner = np.zeros(2, np.float32)
         if picture.dtype != _UINT8:
@@ -91,8 +97,9 @@ class Aligner:
         fit = self._cascade.from_box(picture, self._rgb, square)
         shapes = list(self._cascade.layer_shapes())
         for refiner in self._refiners:
-            fit = refiner.refine(picture, self._rgb, fit)
-            shapes.append(fit.points.copy())
+            if starts is not None:
+                fit.points[:] = starts[len(shapes) - 1] - corner
+            shapes.append(refiner.refine(picture, self._rgb, fit).points.copy())
         return np.stack(shapes) + corner
 
     def _find(self, image: np.ndarray, picture: np.ndarray) -> list[Face]:

@@ -2,7 +2,8 @@
 
 A backend is a module with a function for each kind of stage:
 `cascade(weights) -> Callable` with the arguments of `kernels.cascade.run_cascade` less its weights, and
-`refiner(weights) -> Callable[[crop, points_in_crop], outputs]`. What they return is safe in threads.
+`refiner(weights) -> Callable` from the inputs of `kernels.refiner.prepare` to the outputs that `conclude`
+takes. What they return is safe in threads.
 """
 
 import importlib

@@ -1,15 +1,20 @@
 """The default backend: int8 and packed bits, in one compiled call for each stage."""
 
 import functools
+import threading
 from collections.abc import Callable
 
 import numpy as np
 
+from edgealign.backends.packing import joined, pack_binary, pack_dense, pad_to
 from edgealign.backends.plan import padded
+from edgealign.kernels.binary import WORD
 from edgealign.kernels.cascade import aligned, run_cascade
 from edgealign.kernels.dense import LANES
 from edgealign.kernels.features import ONE
-from edgealign.models.weights import CascadeWeights, Dense
+from edgealign.kernels.refiner import Buffers, Packed, run_network
+from edgealign.models.layout import HEATMAP_SIDE, RefinerLayout
+from edgealign.models.weights import CascadeWeights, RefinerWeights
 
 
 def cascade(weights: CascadeWeights) -> Callable[..., float]:
@@ -26,13 +31,44 @@ def cascade(weights: CascadeWeights) -> Callable[..., float]:
     return functools.partial(run_cascade.compiled(), joined(matrices, np.int8), joined(factors, np.float32))
 
 
-def pack_dense(layer: Dense, extra_inputs: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and factors of `kernels.dense.dense`."""
-    extra = padded(len(layer.bias)) - len(layer.bias)
-    matrix = np.pad(layer.weight, ((0, extra), (0, extra_inputs))).T
-    return matrix, np.pad(np.stack([layer.scale, layer.bias]), ((0, 0), (0, extra)))
+def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:
+    thresholds, signs, factors = zip(*map(pack_binary, [*weights.convolutions, weights.hidden]), strict=True)
+    output, output_factors = pack_dense(weights.output)
+    net = Packed(
+        weights.layout.widths,
+        joined([pad_to(np.vstack([weights.stem_weight.T, weights.stem_bias]), WORD)], np.float32),
+        thresholds,
+        signs,
+        factors,
+        joined([pad_to(weights.heatmap_weight, WORD)], np.float32),
+        weights.heatmap_bias.flatten(),
+        weights.layout.hidden,
+        joined([output], np.int8),
+        joined([output_factors], np.float32),
+    )
+    count, run = len(weights.mean_shape), run_network.compiled()
+    thread = _ThreadBuffers(weights.layout, count)
+
+    def network(pixels: np.ndarray, cells: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        outputs = np.empty(3 * count, np.float32)
+        run(net, thread.buffers, pixels, cells, shape, outputs)
+        return outputs
+
+    return network
 
 
-def joined(arrays: tuple[np.ndarray, ...] | list[np.ndarray], dtype: type) -> np.ndarray:
-    result = aligned(sum(array.size for array in arrays), dtype)
-    return np.concatenate([array.ravel() for array in arrays], out=result)
+class _ThreadBuffers(threading.local):
+    def __init__(self, layout: RefinerLayout, point_count: int) -> None:
+        shapes = [(layout.size >> scale, padded(width, WORD)) for scale, width in enumerate(layout.widths, 1)]
+        pictures = [(side + 2) ** 2 * depth for side, depth in shapes]
+        words = aligned(max(*pictures, point_count * shapes[1][1]) // WORD, np.uint64)
+        length = layout.hidden + 5 * point_count + WORD
+        self.buffers = Buffers(
+            scales=tuple(aligned(side * side * depth, np.float32) for side, depth in shapes),
+            words=words,
+            packed=words.view(np.uint8),
+            votes=np.zeros((HEATMAP_SIDE**2, 3), np.float32),
+            values=aligned(length, np.float32),
+            levels=aligned(length, np.int16),
+            integers=aligned(2 * length, np.int32),
+        )

@@ -144,7 +144,9 @@ def lane_numbers(_: Any, lanes: Any) -> Any:
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Widen, narrow (keeping the low bits), or convert to or from float (towards zero)."""
     target = Vector(dtype.instance_type, vector.lanes)
-    if _is_float(target):
+    if target == vector:
+        name = "bitcast"
+    elif _is_float(target):
         name = "sitofp" if vector.dtype.signed else "uitofp"
     elif _is_float(vector):
         name = "fptosi"

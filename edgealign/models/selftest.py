@@ -1,6 +1,7 @@
 """A model checks itself: its file holds a few synthetic pictures and what PyTorch made of them."""
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from edgealign.aligner import Aligner
 from edgealign.errors import ModelError
 from edgealign.models.container import Container, read_container
 from edgealign.models.scheme import Scheme
-from edgealign.models.weights import Arrays
+from edgealign.models.weights import Arrays, open_model
 
 UNIT = "% of inter-ocular"
 # Mean differences from PyTorch with the same weights. docs/export.md gives the reasons.
@@ -40,14 +41,20 @@ def gaps(shapes: np.ndarray, expected: np.ndarray, scheme: Scheme) -> np.ndarray
     return 100 * np.linalg.norm(shapes - expected, axis=3).mean(2) / np.maximum(eyes, 1e-3)[:, None]
 
 
+def backend_gaps(
+    aligner: Aligner, pictures: Iterable[np.ndarray], boxes: np.ndarray, expected: np.ndarray
+) -> np.ndarray:
+    """Each stage starts from the expected shape: a binary network would magnify an earlier stage's rounding."""
+    shapes = [aligner.layer_shapes(*face) for face in zip(pictures, boxes, expected, strict=True)]
+    return gaps(np.stack(shapes), expected, aligner.scheme)
+
+
 def stored_gaps(container: Container, backend: str) -> np.ndarray:
-    aligner, arrays = Aligner(container, backend), Arrays(container, "selftest.", "the model")
+    model, arrays = open_model(container), Arrays(container, "selftest.", "the model")
+    steps = len(model.cascade.regressors) + len(model.refiners)
     pictures = arrays.get("pictures", SELF_TEST_FACES, SELF_TEST_SIZE, SELF_TEST_SIZE, dtype=np.uint8)
-    boxes = arrays.get("boxes", SELF_TEST_FACES, 4)
-    shapes = np.stack(
-        [aligner.layer_shapes(picture, box) for picture, box in zip(pictures, boxes, strict=True)]
-    )
-    return gaps(shapes, arrays.get("shapes", *shapes.shape), aligner.scheme)
+    expected = arrays.get("shapes", SELF_TEST_FACES, steps, model.scheme.count, 2)
+    return backend_gaps(Aligner(container, backend), pictures, arrays.get("boxes", SELF_TEST_FACES, 4), expected)
 
 
 def self_test(model: str | os.PathLike[str], backend: str = "numba") -> float:

@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from edgealign.aligner import Aligner
 from edgealign.backends import BACKENDS
 from edgealign.errors import InputError
 from edgealign.models.container import Container
-from edgealign.models.selftest import TOLERANCES, UNIT, Difference, gaps, stored_gaps
+from edgealign.models.selftest import TOLERANCES, UNIT, Difference, backend_gaps, gaps, stored_gaps
 from edgealign.models.weights import KIND, Model, open_model
-from edgealign_tools.export import cascade
+from edgealign_tools.export import cascade, refiner
 from edgealign_tools.export.features import feature_differences
 from edgealign_tools.export.samples import portraits, self_test_samples, users_faces
 from edgealign_tools.export.torch_model import TorchModel
@@ -20,16 +19,24 @@ from edgealign_tools.export.torch_model import TorchModel
 FLOAT_TOLERANCE = 1.0  # for int8 weights against the checkpoint's floats
 
 
+def _earlier_stages(checkpoint: dict[str, Any]) -> Container:
+    """A refiner's checkpoint carries its cascade, already converted."""
+    carried = checkpoint.get("cascade", {"stages": [], "origin": [], "arrays": {}})
+    header = {"scheme": checkpoint["facts"]["scheme"], "stages": carried["stages"], "origin": carried["origin"]}
+    return Container(KIND, header, {name: array.numpy() for name, array in carried["arrays"].items()})
+
+
 def convert(checkpoint: dict[str, Any]) -> Container:
-    facts = checkpoint["facts"]
-    network = cascade.from_checkpoint(checkpoint)
+    facts, earlier = checkpoint["facts"], _earlier_stages(checkpoint)
+    stage: Any = cascade if facts["kind"] == "cascade" else refiner
+    own = stage.to_arrays(stage.from_checkpoint(checkpoint))
+    arrays = earlier.arrays | {f"{len(earlier.header['stages'])}.{name}": array for name, array in own.items()}
     origin = {key: value for key, value in facts.items() if key not in ("scheme", "layout")}
-    header = {
-        "scheme": facts["scheme"],
-        "stages": [msgspec.to_builtins(network.layout)],
-        "origin": [origin | {"validation": checkpoint.get("scores"), "steps": checkpoint.get("step")}],
+    origin |= {"validation": checkpoint.get("scores"), "steps": checkpoint.get("step")}
+    header = earlier.header | {
+        "stages": [*earlier.header["stages"], facts["layout"]],
+        "origin": [*earlier.header["origin"], origin],
     }
-    arrays = {f"0.{name}": array for name, array in cascade.to_arrays(network).items()}
     samples = self_test_samples()
     shapes = exported_in_torch(open_model(Container(KIND, header, arrays))).layer_shapes(*samples)
     stored = {"pictures": np.stack(samples.pictures), "boxes": samples.boxes, "shapes": shapes}
@@ -37,11 +44,14 @@ def convert(checkpoint: dict[str, Any]) -> Container:
 
 
 def exported_in_torch(model: Model) -> TorchModel:
-    return TorchModel(cascade.from_weights(model.cascade), [])
+    return TorchModel(cascade.from_weights(model.cascade), [refiner.from_weights(w) for w in model.refiners])
 
 
 def checkpoint_in_torch(checkpoint: dict[str, Any]) -> TorchModel:
-    return TorchModel(cascade.from_checkpoint(checkpoint), [])
+    if checkpoint["facts"]["kind"] == "cascade":
+        return TorchModel(cascade.from_checkpoint(checkpoint), [])
+    first = open_model(_earlier_stages(checkpoint)).cascade
+    return TorchModel(cascade.from_weights(first), [refiner.from_checkpoint(checkpoint)])
 
 
 def step_names(model: Model) -> list[str]:
@@ -59,9 +69,7 @@ def verify(
     expected = exported_in_torch(model).layer_shapes(*samples)
     columns = {"stored outputs": (stored_gaps(container, "numpy"), TOLERANCES["numba"])}
     for backend in BACKENDS:
-        aligner = Aligner(container, backend)
-        shapes = np.stack([aligner.layer_shapes(*sample) for sample in zip(*samples, strict=True)])
-        columns[backend] = gaps(shapes, expected, model.scheme), TOLERANCES[backend]
+        columns[backend] = backend_gaps(Aligner(container, backend), *samples, expected), TOLERANCES[backend]
     if checkpoint is not None:
         floats = checkpoint_in_torch(checkpoint).layer_shapes(*samples)
         if floats.shape != expected.shape:

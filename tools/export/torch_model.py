@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgealign.kernels.cascade import PICTURE
 from edgealign.kernels.compile import entry_point
-from edgealign.kernels.crop import LINE_LENGTH, crop_view, pairs_length
+from edgealign.kernels.crop import LINE_LENGTH, crop_view, pairs_length, view_of_shape
 from edgealign.models.layout import View
 from edgealign_tools.train.cascade_network import CascadeNetwork
 
@@ -21,6 +21,7 @@ def _signature() -> Any:
 
 
 _crop = entry_point(_signature)(crop_view.py_func)
+_view = entry_point("UniTuple(float64, 4)(float32[::1], float32[::1], int64, float64)")(view_of_shape.py_func)
 
 
 def device_crop(picture: np.ndarray, view: list[float], size: int, rough: bool = False) -> np.ndarray:
@@ -49,5 +50,9 @@ class TorchModel(NamedTuple):
         side = (high - low).prod(1, keepdim=True).sqrt()
         shapes = self.cascade(camera, torch.cat([(low + high) / 2, side, 0 * side], 1)).shapes
         for refiner in self.refiners:
-            shapes.append(refiner.refine(crops, shapes[-1]))
+            # The device's view, to the last bit: a crop that rounds differently flips signs.
+            placing = refiner.mean_shape.numpy().ravel(), refiner.layout.size, refiner.layout.span
+            views = [_view(shape.numpy().ravel(), *placing) for shape in shapes[-1]]
+            seen = crops(torch.tensor(views, dtype=torch.float64), refiner.layout.size)
+            shapes.append(refiner.refine(lambda *_, seen=seen: seen, shapes[-1]))
         return torch.stack(shapes, 1).numpy()

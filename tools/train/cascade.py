@@ -16,7 +16,7 @@ from edgealign_tools.export.cascade import open_cascade
 from edgealign_tools.train import trust
 from edgealign_tools.train.bank import Bank, Places, Share
 from edgealign_tools.train.cascade_network import CascadeNetwork, Pass
-from edgealign_tools.train.face_task import FaceRecipe, FaceTask, shape_loss
+from edgealign_tools.train.face_task import EYELID_WEIGHT, FaceRecipe, FaceTask, eyelid_loss, shape_loss
 from edgealign_tools.train.fused import fused
 from edgealign_tools.train.scenes import UNCHANGED, Scenes
 
@@ -46,6 +46,7 @@ def _losses(
     points, faces = trust.targets(result.shapes[-1], scenes, eyes, 0.2)
     return {
         "shape": (errors * weights).sum(),
+        "eyelids": EYELID_WEIGHT * eyelid_loss(result.shapes[-1], scenes, scheme),
         "point_confidence": 0.8 * trust.point_loss(result.point_logits, points, scenes),
         "confidence": 0.5 * binary_cross_entropy_with_logits(result.face_logits, faces),
         "activity": 2 * (result.activity - active).relu().sum(),
@@ -97,10 +98,11 @@ class CascadeTask(FaceTask):
             self.errors(run_on_scenes(self.network, s).shapes[-1], s)
             for s in self.validation_scenes(UNCHANGED)
         ]
-        hard, judged = [], []
+        hard, judged, lids = [], [], []
         for scenes in self.validation_scenes(self.augment, 1000):
             result = run_on_scenes(self.network, scenes)
             hard.append(self.errors(result.shapes[-1], scenes).clamp(max=25))
+            lids.append(float(eyelid_loss(result.shapes[-1], scenes, self.bank.scheme)))
             eyes = trust.eye_distances(scenes.whole, self.network.mean_shape, self.bank.scheme)
             points, faces = trust.targets(result.shapes[-1], scenes, eyes, 1e-3)
             known = scenes.points[..., 0].isfinite() & scenes.findable[:, None]
@@ -109,7 +111,8 @@ class CascadeTask(FaceTask):
         lines = trust.calibrate(logits[:, None], points), trust.calibrate(face_logits[:, None], faces)
         self.network.calibration.copy_(torch.stack(lines))
         scores = {"plain": float(torch.cat(plain).mean()), "augmented": float(torch.cat(hard).mean())}
-        return {"error": sum(scores.values()) / 2, **scores, "active": float(result.activity.mean())}
+        notes = {"eyelids": 100 * sum(lids) / len(lids), "active": float(result.activity.mean())}
+        return {"error": sum(scores.values()) / 2, **scores, **notes}
 
 
 def make_task(recipe: Recipe, data: Path | None, base: Path, out: Path, device: torch.device) -> CascadeTask:

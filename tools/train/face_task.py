@@ -7,11 +7,16 @@ import msgspec
 import torch
 from torch import Tensor
 
+from edgealign.models.scheme import Scheme
 from edgealign.settings import Settings
 from edgealign_tools.train import geometry, trust
 from edgealign_tools.train.bank import Bank, Data
 from edgealign_tools.train.loop import Schedule, Task
+from edgealign_tools.train.morph import eye_rings
 from edgealign_tools.train.scenes import Augment, Scenes, draw_scenes
+from edgealign_tools.train.tiles import BOX
+
+EYELID_WEIGHT = 4.0
 
 
 class FaceRecipe(Settings, frozen=True, kw_only=True):
@@ -49,6 +54,20 @@ def shape_loss(shapes: Tensor, scenes: Scenes, mean_shape: Tensor) -> Tensor:
     """The mean point distance in percent of the face's side. Past 10 it flattens: that face is lost."""
     errors = geometry.mean_distance(shapes, scenes.points) / trust.face_sides(scenes.whole, mean_shape)
     return (10 * torch.log1p(10 * errors) * scenes.findable).mean()
+
+
+def eyelid_loss(shapes: Tensor, scenes: Scenes, scheme: Scheme) -> Tensor:
+    """The error in the gap between the lids, as a share of the eye's width. Point distances barely see it."""
+    loss = shapes.new_zeros(())
+    for eye in eye_rings(scheme):
+        half = len(eye) // 2
+        gaps = [
+            torch.stack([shape[:, eye[i]] - shape[:, eye[-i]] for i in range(1, half)], 1)
+            for shape in (shapes, scenes.points)
+        ]
+        widths = (scenes.whole[:, eye[0]] - scenes.whole[:, eye[half]]).norm(dim=1).clamp(min=BOX / 10)
+        loss = loss + (geometry.mean_distance(*gaps) / widths * scenes.findable).mean() / 2
+    return loss
 
 
 def shaken_frames(shapes: Tensor, mean_shape: Tensor, spread: float) -> Tensor:

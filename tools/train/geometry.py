@@ -72,6 +72,16 @@ def mean_shape_of(shapes: Tensor) -> Tensor:
     return mean - mean.mean(0)
 
 
+def smooth_noise(like: Tensor, mean_shape: Tensor) -> Tensor:
+    """Errors of about 2% of a unit shape, alike for points that are near each other and larger at the rim."""
+    gaps = (mean_shape[:, None] - mean_shape).square().sum(2)
+    noise = torch.zeros_like(like)
+    for length, spread in ((0.25, 0.014), (0.07, 0.008), (0.015, 0.003)):
+        kernel = torch.exp(-gaps / (2 * length**2))
+        noise = noise + spread * (kernel / kernel.norm(dim=1, keepdim=True)) @ torch.randn_like(like)
+    return noise * (0.75 + 3 * mean_shape.square().sum(1, keepdim=True))
+
+
 def pixel_grid(size: int, device: torch.device) -> Tensor:
     """`(1, size * size, 2)`: each pixel's `x, y`, row by row."""
     steps = torch.arange(size, device=device, dtype=torch.float32)

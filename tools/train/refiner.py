@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 
 from edgealign.errors import InputError
+from edgealign.kernels.refiner import MAX_LOGIT
 from edgealign.models.layout import RefinerLayout
 from edgealign.models.weights import open_model
 from edgealign_tools.export.cascade import from_weights, locate_model
 from edgealign_tools.train import geometry, trust
 from edgealign_tools.train.bank import Bank, Places, Share
 from edgealign_tools.train.cascade import run_on_scenes
-from edgealign_tools.train.face_task import FaceRecipe, FaceTask, shaken_frames, shape_loss
+from edgealign_tools.train.face_task import EYELID_WEIGHT, FaceRecipe, FaceTask, eyelid_loss, shaken_frames, shape_loss
 from edgealign_tools.train.fused import fused
 from edgealign_tools.train.refiner_network import RefinerNetwork
 from edgealign_tools.train.scenes import UNCHANGED, Scenes
@@ -37,16 +38,12 @@ class Recipe(FaceRecipe, frozen=True, kw_only=True):
 
 @fused
 def _starts(whole: Tensor, mean_shape: Tensor) -> Tensor:
-    """Errors like a cascade's but larger: part of another face's shape, and smooth noise on two scales."""
+    """Errors like a cascade's but larger: part of another face's shape, and smooth noise."""
     shapes = geometry.normalise(whole, mean_shape)
-    gaps = (mean_shape[:, None] - mean_shape).square().sum(2)
     noise = 0.15 * (shapes.roll(1, 0) - shapes) * torch.randn_like(shapes[:, :1, :1])
-    for length, spread in ((0.25, 0.014), (0.07, 0.009)):
-        kernel = torch.exp(-gaps / (2 * length**2))
-        noise = noise + spread * (kernel / kernel.norm(dim=1, keepdim=True)) @ torch.randn_like(shapes)
-    outer = 0.75 + 3 * (mean_shape - mean_shape.mean(0)).square().sum(1, keepdim=True)
+    noise = noise + geometry.smooth_noise(shapes, mean_shape)
     amount = (0.4 * torch.randn_like(shapes[:, :1, :1])).exp()
-    return geometry.place(shapes + noise * outer * amount, shaken_frames(whole, mean_shape, 0.007))
+    return geometry.place(shapes + noise * amount, shaken_frames(whole, mean_shape, 0.007))
 
 
 class RefinerTask(FaceTask):
@@ -64,7 +61,7 @@ class RefinerTask(FaceTask):
         self.facts["layout"] = msgspec.json.decode(msgspec.json.encode(recipe.network))
         # The checkpoint carries the cascade that it was calibrated for, so it converts by itself.
         arrays = {name: array for name, array in model.container.arrays.items() if name.startswith("0.")}
-        header = {key: model.container.header[key][0] for key in ("stages", "origin")}
+        header = {key: model.container.header[key][:1] for key in ("stages", "origin")}
         self.extras = {"cascade": header | {"arrays": {name: torch.tensor(a) for name, a in arrays.items()}}}
 
     def _propose(self, scenes: Scenes, shapes: Tensor) -> tuple[Tensor, ...]:
@@ -105,7 +102,7 @@ class RefinerTask(FaceTask):
         for scenes in batches:
             first = run_on_scenes(self.cascade, scenes)
             _, own, logits, moves = self._propose(scenes, first.shapes[-1])
-            earlier = first.point_logits.clamp(-trust.MAX_LOGIT, trust.MAX_LOGIT)
+            earlier = first.point_logits.clamp(-MAX_LOGIT, MAX_LOGIT)
             rows.append((scenes, first.shapes[-1], own, torch.stack([earlier, logits, moves.norm(dim=2)], 2)))
         return rows
 
@@ -117,6 +114,7 @@ def _losses(
     wanted, _ = trust.targets(shapes, scenes, trust.eye_distances(scenes.whole, mean_shape, scheme), 0.2)
     return {
         "shape": shape_loss(shapes, scenes, mean_shape),
+        "eyelids": EYELID_WEIGHT * eyelid_loss(shapes, scenes, scheme),
         "heatmaps": 0.5 * shape_loss(rough, scenes, mean_shape),
         "point_confidence": 0.8 * trust.point_loss(logits, wanted, scenes),
     }

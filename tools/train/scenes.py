@@ -152,11 +152,10 @@ def _previous(dice: _Dice, whole: Tensor, other: Tensor, mean_shape: Tensor, los
     """The face a moment ago: moved, and part of the way to another face's pose and expression."""
     frames = geometry.frame_of_shape(whole, mean_shape)
     own, other = geometry.to_view(whole, frames, 1), geometry.normalise(other, mean_shape)
-    shape = torch.lerp(own, other, dice.between(0, 0.8)[:, :, None].square())
-    # Another face's eyelids and lips, so that no layer learns to trust the ones that it starts with.
-    near = torch.softmax(-(mean_shape[:, None] - mean_shape).square().sum(2) / 0.006, 1)
-    detail = (other - shape) - near @ (other - shape)
-    shape = shape + detail * dice.between(0, 1.2)[:, :, None]
+    other = torch.where(dice.some(0.5)[:, :, None], other, mean_shape)
+    shape = torch.lerp(own, other, dice.between(0, 1)[:, :, None])
+    # Slides along contours and other eyelids, or a layer learns to trust its start and tracking drifts.
+    shape = shape + geometry.smooth_noise(own, mean_shape) * dice.between(0, 2)[:, :, None]
     pace = torch.where(lost, 5.0, dice.between(0.15, 1.3))
     moved = _polar((dice.normal(0.05) * pace).exp(), dice.normal(0.1) * pace)
     shape = geometry.turn(shape, moved[:, 0], moved[:, 1]) + (dice.normal(0.075, 2) * pace)[:, None]

@@ -59,7 +59,7 @@ class TeacherNetwork(nn.Module):
         """Points in the crop, and the logarithms of their heatmaps."""
         spread, mean = torch.std_mean(crops / WHITE, (1, 2), keepdim=True)
         pixels = ((crops / WHITE - mean) / (spread + 0.01))[:, None]
-        with torch.autocast(crops.device.type, torch.bfloat16, enabled=crops.is_cuda):
+        with torch.autocast("cuda", torch.bfloat16, enabled=crops.is_cuda):
             features = self.backbone(
                 pixels.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
             )[-4:]

@@ -12,7 +12,6 @@ from edgealign_tools.train.scenes import Scenes
 POINT_LIMIT = 0.08
 FACE_LIMIT = 0.25
 MIN_VISIBLE_SHARE = 0.35
-MAX_LOGIT = 9.0
 
 
 def face_sides(shapes: Tensor, mean_shape: Tensor) -> Tensor:
