@@ -9,10 +9,11 @@ import numpy as np
 from edgealign.backends.packing import joined, pack_binary, pack_dense, pad_to
 from edgealign.backends.plan import padded
 from edgealign.kernels.binary import WORD
-from edgealign.kernels.cascade import aligned, run_cascade
+from edgealign.kernels.cascade import run_cascade
 from edgealign.kernels.dense import LANES
 from edgealign.kernels.features import ONE
 from edgealign.kernels.refiner import Buffers, Packed, run_network
+from edgealign.kernels.vector import aligned
 from edgealign.models.layout import HEATMAP_SIDE, RefinerLayout
 from edgealign.models.weights import CascadeWeights, RefinerWeights
 

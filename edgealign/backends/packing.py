@@ -6,7 +6,7 @@ import numpy as np
 
 from edgealign.backends.plan import padded
 from edgealign.kernels.binary import WORD
-from edgealign.kernels.cascade import aligned
+from edgealign.kernels.vector import aligned
 from edgealign.models.weights import BinaryLayer, Dense
 
 

@@ -9,7 +9,7 @@ from numba import types
 from numpy import float32, uint32
 
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.crop import LINE_LENGTH, crop_view, pairs_length, view_of_shape
+from edgealign.kernels.crop import PICTURE, Canvas, crop_view, make_canvas, view_of_shape
 from edgealign.kernels.dense import LANES, dense, project
 from edgealign.kernels.features import (
     ONE,
@@ -20,6 +20,7 @@ from edgealign.kernels.features import (
     maps_length,
     unsigned_hog,
 )
+from edgealign.kernels.vector import aligned
 
 MIN_SHOWN = 0.25  # with fewer of its points inside the picture, a face has no confidence
 SHAPE_GAIN = 16.0  # a regressor sees the shape's distance from the mean shape, in face sides times this
@@ -33,10 +34,8 @@ LAYER = np.dtype([*((name, np.int64) for name in f"{_COUNTS} {_OFFSETS}".split()
 class Scratch(NamedTuple):
     """One thread's working memory."""
 
-    line: np.ndarray
-    pairs: np.ndarray
+    canvas: Canvas
     maps: np.ndarray
-    crop: np.ndarray
     descriptors: np.ndarray
     integers: np.ndarray
     values: np.ndarray  # a regressor's inputs, then its outputs
@@ -45,21 +44,13 @@ class Scratch(NamedTuple):
     frame: np.ndarray  # the current view
 
 
-def aligned(length: int, dtype: Any) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    raw = np.zeros(length * np.dtype(dtype).itemsize + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][: len(raw) - 64].view(dtype)
-
-
 def make_scratch(plan: np.ndarray, point_count: int) -> Scratch:
     size, groups = int(plan["size"].max()), int(plan["groups"].max())
     widths = (plan["groups"] * (plan["values"] + 1), plan["inputs"], plan["hidden"], plan["outputs"])
     length = int(np.max(widths)) + 2 * point_count + 2 * LANES
     return Scratch(
-        line=aligned(LINE_LENGTH, np.uint16),
-        pairs=aligned(pairs_length(size), np.uint16),
+        canvas=make_canvas(size),
         maps=aligned(maps_length(size), np.uint16),
-        crop=aligned(size * size + LANES, np.int16),
         descriptors=aligned(length, np.int16),
         integers=aligned(2 * length, np.int32),
         values=aligned(length, np.float32),
@@ -67,9 +58,6 @@ def make_scratch(plan: np.ndarray, point_count: int) -> Scratch:
         shapes=np.zeros((len(plan) + 1, 2 * point_count), np.float32),
         frame=np.zeros(4),
     )
-
-
-PICTURE = types.Array(types.uint8, 3, "A", readonly=True)
 
 
 def _shared_arguments() -> tuple[Any, ...]:
@@ -112,8 +100,8 @@ def _look(
         held[2], held[3] = held[2] * zoom, held[3] * zoom
     rough = layer.size < plan[len(plan) - 1].size
     view = (held[0], held[1], held[2], held[3])
-    crop_view(image, rgb, view, layer.size, rough, scratch.line, scratch.pairs, scratch.crop)
-    integral_maps(scratch.crop, layer.size, scratch.line, scratch.maps)
+    crop_view(image, rgb, view, layer.size, rough, scratch.canvas)
+    integral_maps(scratch.canvas.crop, layer.size, scratch.canvas.line, scratch.maps)
     if layer.blur:
         blur_maps(scratch.maps, layer.size, layer.blur)
 
@@ -131,7 +119,7 @@ def _describe(plan: np.ndarray, scratch: Scratch, t: int) -> None:
         integral_sift(scratch.maps, layer.size, centres, layer.cells, layer.cell_px, sums, descriptors)
     else:
         unsigned_hog(
-            scratch.crop, layer.size, layer.hog_bins, layer.cell_px, scratch.values, scratch.descriptors
+            scratch.canvas.crop, layer.size, layer.hog_bins, layer.cell_px, scratch.values, scratch.descriptors
         )
 
 

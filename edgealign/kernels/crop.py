@@ -7,15 +7,16 @@ edge, the edge repeats. A crop runs from 0 to 510: one bit finer than the pictur
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import int16, uint16, uint32
+from numba import types
+from numpy import int16, uint16, uint32, uint64
 
 from edgealign.kernels.compile import inner
 from edgealign.kernels.vector import (
     convert,
-    gather_pairs,
+    aligned,
     lane_numbers,
     load,
     maximum,
@@ -31,12 +32,25 @@ View = tuple[float, float, float, float]
 WHITE = 510
 MAX_STEP = 1.6  # the most that bilinear sampling is left to shrink
 MAX_SHIFT = 14
-LINE_LENGTH = 4 * MAX_SIDE + 2**MAX_SHIFT + 256
+PICTURE = types.Array(types.uint8, 3, "A", readonly=True)
 
 
-def pairs_length(size: int) -> int:
-    """Room for the shrunk region of a crop at any angle."""
-    return (math.ceil(size * MAX_STEP * math.sqrt(2)) + 40) ** 2
+class Canvas(NamedTuple):
+    """One thread's memory for making crops."""
+
+    line: np.ndarray
+    pairs: np.ndarray  # the shrunk region: each entry holds a pixel and, in its high byte, the one below
+    indices: np.ndarray
+    crop: np.ndarray  # flat, with some entries to spare
+
+
+def make_canvas(size: int) -> Canvas:
+    return Canvas(
+        line=aligned(4 * MAX_SIDE + 2**MAX_SHIFT + 256, np.uint16),
+        pairs=aligned((math.ceil(size * MAX_STEP * math.sqrt(2)) + 40) ** 2, np.uint16),
+        indices=aligned(size, np.uint32),
+        crop=aligned(size * size + 16, np.int16),
+    )
 
 
 @inner
@@ -70,18 +84,9 @@ def clamp(value: float, low: float, high: float) -> float:
 
 
 @inner
-def crop_view(
-    image: np.ndarray,
-    rgb: bool,
-    view: View,
-    size: int,
-    rough: bool,
-    line: np.ndarray,
-    pairs: np.ndarray,
-    crop: np.ndarray,
-) -> None:
-    """Fill `crop`, whose `size` is a multiple of 16. A `rough` crop reads half as many rows."""
-    x, y, a, b = view
+def crop_view(image: np.ndarray, rgb: bool, view: View, size: int, rough: bool, canvas: Canvas) -> None:
+    """Fill `canvas.crop`; `size` is a multiple of 16. A `rough` crop reads half as many rows."""
+    line, pairs, (x, y, a, b) = canvas.line, canvas.pairs, view
     step, shift = math.sqrt(a * a + b * b), 0
     while step > MAX_STEP * (1 << shift) and shift < MAX_SHIFT:
         shift += 1
@@ -99,14 +104,13 @@ def crop_view(
     rows_shift = max(min(shift, 3) - rough, 0)
     for row in range(height):
         _shrink_row(image, rgb, left << shift, (top + row) << shift, width, shift, rows_shift, line)
-        # Each entry holds a pixel and, in its high byte, the one below it.
         for i in range(0, pitch, 16):
             grey = (load(line, i, 16) + 128) >> 8
             store(pairs, (row + 1) * pitch + i, grey)
             store(pairs, row * pitch + i, load(pairs, row * pitch + i, 16) | (grey << 8))
     x = clamp(x - left - (a - b) * half, -4096.0, 4096.0)
     y = clamp(y - top - (a + b) * half, -4096.0, 4096.0)
-    _sample(pairs[pitch:], pitch, width, height, (x, y, a, b), size, crop)
+    _sample(canvas, pitch, width, height, (x, y, a, b), size)
 
 
 @inner
@@ -122,22 +126,24 @@ def _shrink_row(
     length = count * channels
     packed = image.strides[1] == channels and (channels == 1 or image.strides[2] == 1) and length >= 32
     gap = 1 << (shift - rows_shift)
-    for j in range(1 << rows_shift):
+    ahead = image.strides[0] * max(4, 2 << shift)
+    for j in range(0, 1 << rows_shift, 2):
+        k, keep = min(j + 1, (1 << rows_shift) - 1), uint16(0xFFFF if j else 0)
         row = image[min(y + j * gap + (j & (gap - 1)), image.shape[0] - 1), x:]
-        keep = uint16(0xFFFF if j else 0)
+        other = image[min(y + k * gap + (k & (gap - 1)), image.shape[0] - 1), x:]
         if packed:
-            ahead = image.strides[0] * max(4, 2 << shift)
-            tail = (load(line, length - 32, 32) & keep) + convert(load(row, length - 32, 32), uint16)
+            tail = (load(line, length - 32, 32) & keep) + _both(row, other, length - 32)
             for i in range(0, length - 31, 32):
                 prefetch(row, ahead + i)
-                store(line, i, (load(line, i, 32) & keep) + convert(load(row, i, 32), uint16))
+                prefetch(other, ahead + i)
+                store(line, i, (load(line, i, 32) & keep) + _both(row, other, i) if j else _both(row, other, i))
             store(line, length - 32, tail)
         else:
             for i in range(count):
                 for channel in range(channels):
-                    at = uint32(i * channels + channel)
-                    line[at] = (line[at] & keep) + row[uint32(i), uint32(channel)]
-    _to_grey(line, count, channels, rgb, rows_shift)
+                    at, pixel = uint32(i * channels + channel), (uint32(i), uint32(channel))
+                    line[at] = (line[at] & keep) + row[pixel] + other[pixel]
+    _to_grey(line, count, channels, rgb, max(rows_shift, 1))
     for i in range(count, width << shift):
         line[i] = line[count - 1]
     for level in range(shift - 1, -1, -1):
@@ -147,35 +153,41 @@ def _shrink_row(
 
 
 @inner
+def _both(row: np.ndarray, other: np.ndarray, at: int) -> Any:
+    return convert(load(row, at, 32), uint16) + convert(load(other, at, 32), uint16)
+
+
+@inner
 def _to_grey(line: np.ndarray, count: int, channels: int, rgb: bool, rows_shift: int) -> None:
     """In place, from sums of rows to grey times 256, with the weights of ITU-R BT.601."""
-    first, third = (77, 29) if rgb else (29, 77)
-    half = (1 << rows_shift) >> 1
     if channels == 1:
         for i in range(0, count, 32):
             store(line, i, load(line, i, 32) << (8 - rows_shift))
     elif channels == 3:
         for i in range(0, count, 16):
             p = load(line, 3 * i, 48)
-            one, two, three = take(p, 0, 3, 16), take(p, 1, 3, 16), take(p, 2, 3, 16)
-            store(line, i, _mix(one + half, two + half, three + half, first, third, rows_shift))
+            store(line, i, _mix(take(p, 0, 3, 16), take(p, 1, 3, 16), take(p, 2, 3, 16), rgb, rows_shift))
     else:
         for i in range(0, count, 16):
             q = load(line, 4 * i, 64)
-            one, two, three = take(q, 0, 4, 16), take(q, 1, 4, 16), take(q, 2, 4, 16)
-            store(line, i, _mix(one + half, two + half, three + half, first, third, rows_shift))
+            store(line, i, _mix(take(q, 0, 4, 16), take(q, 1, 4, 16), take(q, 2, 4, 16), rgb, rows_shift))
 
 
 @inner
-def _mix(one: Any, two: Any, three: Any, first: int, third: int, shift: int) -> Any:
-    return (one >> shift) * first + (two >> shift) * 150 + (three >> shift) * third
+def _mix(one: Any, green: Any, three: Any, rgb: bool, shift: int) -> Any:
+    """The weights sum to 128, which leaves room for the sum of two rows."""
+    if shift > 1:
+        one, green, three = one >> (shift - 1), green >> (shift - 1), three >> (shift - 1)
+    return one * (38 if rgb else 15) + green * 75 + three * (15 if rgb else 38)
 
 
 @inner
-def _sample(
-    pairs: np.ndarray, pitch: int, width: int, height: int, corner: View, size: int, crop: np.ndarray
-) -> None:
-    """Bilinear sampling, with positions in 16.16 fixed point and weights of 7 bits."""
+def _sample(canvas: Canvas, pitch: int, width: int, height: int, corner: View, size: int) -> None:
+    """Bilinear sampling, with positions in 16.16 fixed point and weights of 7 bits.
+
+    NEON has no gather, so each row takes three loops: positions, one scalar load a pixel, blending.
+    """
+    line, indices, pairs = canvas.line, canvas.indices, canvas.pairs[pitch:]
     x, y = int(corner[0] * 65536) + 256, int(corner[1] * 65536) + 256
     a, b = int(corner[2] * 65536), int(corner[3] * 65536)
     for v in range(size):
@@ -183,11 +195,17 @@ def _sample(
         for u in range(0, size, 16):
             at_x = minimum(maximum(xs, 0), (width - 1) << 16)
             at_y = minimum(maximum(ys, 0), (height - 1) << 16)
-            right, down = convert(at_x, uint16) >> 9, convert(at_y, uint16) >> 9
-            quads = gather_pairs(pairs, convert((at_y >> 16) * pitch + (at_x >> 16), uint32))
-            near, far = _between_rows(take(quads, 0, 2, 16), down), _between_rows(take(quads, 1, 2, 16), down)
-            store(crop, v * size + u, convert(((near << 7) + (far - near) * right + 63) >> 7, int16))
+            store(line, 2 * size + u, convert(at_x, uint16) >> 9)
+            store(line, 3 * size + u, convert(at_y, uint16) >> 9)
+            store(indices, u, convert((at_y >> 16) * pitch + (at_x >> 16), uint32))
             xs, ys = xs + 16 * a, ys + 16 * b
+        for u in range(0, size, 16):
+            for lane in range(16):
+                store(line, 2 * (u + lane), load(pairs, indices[uint64(u + lane)], 2))
+        for u in range(0, size, 16):
+            quads, right, down = load(line, 2 * u, 32), load(line, 2 * size + u, 16), load(line, 3 * size + u, 16)
+            near, far = _between_rows(take(quads, 0, 2, 16), down), _between_rows(take(quads, 1, 2, 16), down)
+            store(canvas.crop, v * size + u, convert(((near << 7) + (far - near) * right + 63) >> 7, int16))
 
 
 @inner

@@ -12,9 +12,9 @@ from numba import types
 from numpy import float32, uint32
 
 from edgealign.kernels.binary import WORD, binary_convolution, binary_dense, pack_picture, pack_signs
-from edgealign.kernels.cascade import PICTURE, SHAPE_GAIN, believe
+from edgealign.kernels.cascade import SHAPE_GAIN, believe
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.crop import clamp, crop_view, view_of_shape
+from edgealign.kernels.crop import PICTURE, Canvas, clamp, crop_view, make_canvas, view_of_shape
 from edgealign.kernels.dense import dense
 from edgealign.kernels.vector import load, maximum, splat, store, total
 from edgealign.models.layout import HEATMAP_SIDE, HEATMAP_STRIDE, STEM_TAPS
@@ -25,7 +25,8 @@ SPREAD_FLOOR = 1e-3
 MAX_LOGIT = 9.0
 CONVOLUTIONS = 7
 
-_FLOATS, _WORDS = types.float32[::1], types.uint16[::1]
+_FLOATS = types.float32[::1]
+_INPUTS = types.float32[:, ::1], _FLOATS, _FLOATS
 
 
 class Packed(NamedTuple):
@@ -57,28 +58,25 @@ class Buffers(NamedTuple):
 
 @entry_point(
     lambda: types.UniTuple(types.float64, 4)(
-        PICTURE, types.boolean, _FLOATS, _FLOATS, types.float64, _WORDS, _WORDS, types.int16[::1],
-        types.float32[:, ::1], _FLOATS, _FLOATS,
+        PICTURE, types.boolean, _FLOATS, _FLOATS, types.float64, numba.typeof(make_canvas(16)), *_INPUTS
     )
-)  # fmt: skip
+)
 def prepare(
     image: np.ndarray,
     rgb: bool,
     points: np.ndarray,
     mean_shape: np.ndarray,
     span: float,
-    line: np.ndarray,
-    pairs: np.ndarray,
-    crop: np.ndarray,
+    canvas: Canvas,
     pixels: np.ndarray,
     cells: np.ndarray,
     shape: np.ndarray,
 ) -> tuple[float, float, float, float]:
     """The network's inputs: standardised `pixels` inside a border of zeros, the points in heatmap
     `cells`, and their `shape` against the mean. Returns the view."""
-    size = len(pixels) - 2
+    size, crop = len(pixels) - 2, canvas.crop
     view = view_of_shape(points, mean_shape, size, span)
-    crop_view(image, rgb, view, size, False, line, pairs, crop)
+    crop_view(image, rgb, view, size, False, canvas)
     summed = squared = 0
     for i in range(size * size):
         summed, squared = summed + crop[i], squared + crop[i] * crop[i]
@@ -230,7 +228,7 @@ def _network_signature() -> Any:
     net = Packed((0, 0, 0, 0), floats, *parts, floats, floats, 0, np.zeros(1, np.int8), floats)
     integers = np.zeros(1, np.int16), np.zeros(1, np.int32)
     buffers = Buffers((floats,) * 4, np.zeros(1, np.uint64), octets, floats[:, None].copy(), floats, *integers)
-    return types.void(numba.typeof(net), numba.typeof(buffers), types.float32[:, ::1], *[_FLOATS] * 3)
+    return types.void(numba.typeof(net), numba.typeof(buffers), *_INPUTS, _FLOATS)
 
 
 @entry_point(_network_signature)

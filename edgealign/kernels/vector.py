@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -16,6 +17,12 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 _INT32 = ir.IntType(32)
+
+
+def aligned(length: int, dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    raw = np.zeros(length * np.dtype(dtype).itemsize + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][: len(raw) - 64].view(dtype)
 
 
 class Vector(types.Type):
@@ -99,21 +106,6 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         e.builder.store(lanes, e.pointer(values, at, index, lanes.type, vector.lanes), align=1)
 
     return _emit(types.none, (array, index, vector), body) if vector.dtype == array.dtype else None
-
-
-@_primitive
-def gather_pairs(_: Any, array: Any, indices: Any) -> Any:
-    """`array[i], array[i + 1]` for each index in turn, each pair in one load."""
-
-    def body(e: _Emitter, values: ir.Value, at: ir.Value) -> ir.Value:
-        pair = ir.IntType(2 * array.dtype.bitwidth)
-        pairs = ir.VectorType(pair, indices.lanes)(ir.Undefined)
-        for lane in map(_INT32, range(indices.lanes)):
-            address = e.pointer(values, e.builder.extract_element(at, lane), indices.dtype, pair, 2)
-            pairs = e.builder.insert_element(pairs, e.builder.load(address, align=1), lane)
-        return e.builder.bitcast(pairs, e.result)
-
-    return _emit(Vector(array.dtype, 2 * indices.lanes), (array, indices), body)
 
 
 @_primitive

@@ -6,15 +6,14 @@ from types import ModuleType
 import numpy as np
 
 from edgealign.fit import Fit
-from edgealign.kernels.crop import LINE_LENGTH, pairs_length
+from edgealign.kernels.crop import make_canvas
 from edgealign.kernels.refiner import conclude, prepare
 from edgealign.models.weights import RefinerWeights
 
 
 class _ThreadScratch(threading.local):
     def __init__(self, size: int, point_count: int) -> None:
-        lines = np.zeros(LINE_LENGTH, np.uint16), np.zeros(pairs_length(size), np.uint16)
-        self.cropping = (*lines, np.zeros(size * size, np.int16))
+        self.canvas = make_canvas(size)
         self.inputs = np.zeros((size + 2, size + 2), np.float32), *np.zeros((2, 2 * point_count), np.float32)
 
 
@@ -31,6 +30,6 @@ class Refiner:
     def refine(self, picture: np.ndarray, rgb: bool, fit: Fit) -> Fit:
         """Overwrites the fit's arrays."""
         thread = self._thread
-        view = self._prepare(picture, rgb, fit.points.ravel(), *self._placing, *thread.cropping, *thread.inputs)
+        view = self._prepare(picture, rgb, fit.points.ravel(), *self._placing, thread.canvas, *thread.inputs)
         self._conclude(picture, view, self._network(*thread.inputs), *self._mixing, *fit[:2])
         return fit

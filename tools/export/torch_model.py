@@ -4,31 +4,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numba import typeof, types
 from torch import Tensor
 
-from edgealign.kernels.cascade import PICTURE
 from edgealign.kernels.compile import entry_point
-from edgealign.kernels.crop import LINE_LENGTH, crop_view, pairs_length, view_of_shape
+from edgealign.kernels.crop import PICTURE, crop_view, make_canvas, view_of_shape
 from edgealign.models.layout import View
 from edgealign_tools.train.cascade_network import CascadeNetwork
 
 
-def _signature() -> Any:
-    from numba import types
-
-    view, line = types.UniTuple(types.float64, 4), types.uint16[::1]
-    return types.void(PICTURE, types.boolean, view, types.int64, types.boolean, line, line, types.int16[::1])
-
-
-_crop = entry_point(_signature)(crop_view.py_func)
-_view = entry_point("UniTuple(float64, 4)(float32[::1], float32[::1], int64, float64)")(view_of_shape.py_func)
+_VIEW = types.UniTuple(types.float64, 4)
+_crop = entry_point(
+    lambda: types.void(PICTURE, types.boolean, _VIEW, types.int64, types.boolean, typeof(make_canvas(16)))
+)(crop_view.py_func)
+device_view = entry_point(lambda: _VIEW(types.float32[::1], types.float32[::1], types.int64, types.float64))(
+    view_of_shape.py_func
+)
 
 
 def device_crop(picture: np.ndarray, view: list[float], size: int, rough: bool = False) -> np.ndarray:
-    crop = np.empty((size, size), np.int16)
-    scratch = np.zeros(LINE_LENGTH, np.uint16), np.zeros(pairs_length(size), np.uint16)
-    _crop(np.atleast_3d(picture), False, tuple(view), size, rough, *scratch, crop.ravel())
-    return crop
+    canvas = make_canvas(size)
+    _crop(np.atleast_3d(picture), False, tuple(view), size, rough, canvas)
+    return canvas.crop[: size * size].reshape(size, size)
 
 
 class TorchModel(NamedTuple):
@@ -52,7 +49,7 @@ class TorchModel(NamedTuple):
         for refiner in self.refiners:
             # The device's view, to the last bit: a crop that rounds differently flips signs.
             placing = refiner.mean_shape.numpy().ravel(), refiner.layout.size, refiner.layout.span
-            views = [_view(shape.numpy().ravel(), *placing) for shape in shapes[-1]]
+            views = [device_view(shape.numpy().ravel(), *placing) for shape in shapes[-1]]
             seen = crops(torch.tensor(views, dtype=torch.float64), refiner.layout.size)
             shapes.append(refiner.refine(lambda *_, seen=seen: seen, shapes[-1]))
         return torch.stack(shapes, 1).numpy()
