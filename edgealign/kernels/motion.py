@@ -19,12 +19,12 @@ _RADIUS = 0.4  # of a typical point from the centre, in boxes
 STILL_AVERAGE_S = 1.0
 DRIFT_AVERAGE_S = 0.1
 # Squared changes, in units of the noise's variance, beyond which a change counts as motion.
-JUMP_GATE = 6.0
+JUMP_GATE = 9.0
 DRIFT_GATE = 1.2
 # Noise as a share of the face's size. The ceilings bound how far smoothing can ever trail.
 NOISE_FLOOR = 0.0003
 HEAD_NOISE_CEILING = 0.003
-POINT_NOISE_CEILING = 0.006
+POINT_NOISE_CEILING = 0.007
 NOISE_RATE = 0.06
 
 HEAD_CHANNELS = 2
