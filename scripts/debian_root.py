@@ -1,5 +1,6 @@
 """Debian packages unpacked into a folder: any release and architecture, no root, nothing installed."""
 
+import getpass
 import os
 import shutil
 import subprocess
@@ -11,9 +12,14 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 WORK_FOLDER = REPOSITORY / "build" / "roots"
 
 
-def unpack(root: Path, suites: Sequence[str], architecture: str, packages: Sequence[str]) -> Path:
-    """Unpack `packages` and what they depend on into `root`, unless an earlier run did. Returns `root`."""
-    stamp, wanted = root / ".unpacked", repr((suites, architecture, packages))
+def unpack(
+    root: Path, suites: Sequence[str], architecture: str, packages: Sequence[str], only: str = ""
+) -> Path:
+    """Unpack `packages` and what they depend on into `root`, unless an earlier run did. Returns `root`.
+
+    With `only`, nothing but that one file of the packages themselves is unpacked.
+    """
+    stamp, wanted = root / ".unpacked", repr((suites, architecture, packages, only))
     if stamp.is_file() and stamp.read_text() == wanted:
         return root
     print(f"unpacking {suites[0]} {architecture}: {' '.join(packages)}", flush=True)
@@ -30,6 +36,7 @@ def unpack(root: Path, suites: Sequence[str], architecture: str, packages: Seque
         "APT::Architectures": architecture,
         "APT::Default-Release": suites[-1],
         "APT::Install-Recommends": "false",
+        "APT::Sandbox::User": getpass.getuser(),
         "APT::Update::Error-Mode": "any",
         "Acquire::Languages": "none",
         "Acquire::Retries": "3",
@@ -43,14 +50,17 @@ def unpack(root: Path, suites: Sequence[str], architecture: str, packages: Seque
     }
     apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in options.items())]
     subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "install", "--download-only", "--yes", *packages], check=True)
+    fetch = ["download"] if only else ["install", "--download-only", "--yes"]
+    subprocess.run([*apt, *fetch, *packages], cwd=state / "archives", check=True)
     for folder in ("bin", "lib", "lib64", "sbin"):
         (root / "usr" / folder).mkdir(parents=True)
         (root / folder).symlink_to(f"usr/{folder}")
     for package in sorted((state / "archives").glob("*.deb")):
         with subprocess.Popen(["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE) as archive:
             subprocess.run(
-                ["tar", "-x", "--keep-directory-symlink", "-C", root], stdin=archive.stdout, check=True
+                ["tar", "-x", "--keep-directory-symlink", "-C", root, *only.split()],
+                stdin=archive.stdout,
+                check=True,
             )
     shutil.rmtree(state)
     _keep_links_inside(root)

@@ -4,15 +4,14 @@ import argparse
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from typing import get_args
 
 import cv2
 import llvmlite.binding
 import numpy as np
 
 from edgealign.aligner import Aligner
+from edgealign.backends import BACKENDS
 from edgealign.cli import device
-from edgealign.cli.config import Backend
 from edgealign.detector import Detector
 from edgealign.errors import InputError
 from edgealign.models.container import read_container, shipped_names
@@ -56,7 +55,7 @@ def _jobs(models: list[str]) -> Iterator[tuple[str, str, str, Step]]:
 
     detector = Detector()
     yield "detect", "detector", "tflite", lambda call: detector.detect(greys[call % _FRAMES])
-    for model, backend in itertools.product(models, get_args(Backend)):
+    for model, backend in itertools.product(models, BACKENDS):
         aligner = Aligner(model, backend, detector=detector)
         yield "box to points", model, backend, box_to_points(aligner)
         yield "tracked frame", model, backend, tracked_frame(Tracker(aligner))

@@ -41,7 +41,7 @@ class Loop:
         self._outputs = contextlib.ExitStack()
         self._stopped = False
         self._aligned = self._with_faces = self._unread = 0
-        self._times_s: collections.deque[float] = collections.deque(maxlen=_TIMES_KEPT)
+        self.tracking_s: collections.deque[float] = collections.deque(maxlen=_TIMES_KEPT)
 
     def run(self, shutdown: Shutdown) -> None:
         shutdown.stop, shutdown.close = self._stop, self._outputs.close
@@ -80,7 +80,7 @@ class Loop:
                 self._preview.publish(image, line, took_s)
         if self._recorder is not None:
             self._recorder.write(image, faces)
-        self._times_s.append(took_s)
+        self.tracking_s.append(took_s)
         self._aligned += 1
         self._with_faces += bool(faces)
 
@@ -143,7 +143,10 @@ class Loop:
             log.info("add --preview to watch, or --jsonl - for the points; Ctrl-C ends it")
 
     def _summary(self) -> str:
-        median_ms, mean_ms = 1000 * statistics.median(self._times_s), 1000 * statistics.fmean(self._times_s)
+        median_ms, mean_ms = (
+            1000 * statistics.median(self.tracking_s),
+            1000 * statistics.fmean(self.tracking_s),
+        )
         recent = f", over the last {_TIMES_KEPT}" if self._aligned > _TIMES_KEPT else ""
         return (
             f"{self._aligned} frames, {self._with_faces} with a face, "

@@ -46,8 +46,25 @@ _KERNEL_FOLDER = Path(__file__).parent
 _VERSIONS_KEPT = 8
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
-# For kernels that only other kernels call: `@inner`, or with more options, `@inner(inline="always")`.
-inner: Callable[..., Any] = functools.partial(numba.njit, **_OPTIONS)
+
+class _InnerKernel:
+    """Kernels link a copy with no Python wrapper, which saves much of the compiler's time and memory."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self._callable = numba.njit(function, **_OPTIONS, **options)
+        self._linked = numba.njit(function, **_OPTIONS, **options, no_cpython_wrapper=True)
+        # What Numba reads when another kernel names this one.
+        self._numba_type_, self.targetoptions = self._linked._numba_type_, self._linked.targetoptions
+        self.py_func = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._callable(*arguments)
+
+
+def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Mark a kernel that kernels call: `@inner`, or `@inner(inline="always")`. Tests may call it too."""
+    return functools.partial(inner, **options) if function is None else _InnerKernel(function, **options)
 
 
 class EntryPoint:
@@ -75,7 +92,7 @@ class EntryPoint:
 
     def build(self, cache: NullCache | None = None) -> Any:
         """A new dispatcher. Without a cache it is compiled afresh, so `inspect_asm` works on it."""
-        dispatcher = inner(self.py_func)
+        dispatcher = numba.njit(self.py_func, **_OPTIONS)
         dispatcher._cache = cache or NullCache()
         dispatcher.compile(self._signature if isinstance(self._signature, str) else self._signature())
         dispatcher.disable_compile()

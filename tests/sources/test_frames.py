@@ -1,0 +1,197 @@
+import itertools
+import os
+import threading
+import time
+
+import cv2
+import numpy as np
+import pytest
+from commands import wait_until
+from videos import http_camera, number_of, numbered_frame, write_video
+
+import edgealign
+from edgealign.errors import InputError, SourceError
+from edgealign.sources import opencv
+from edgealign.sources.demo import FRAME_COUNT, PORTRAIT_BOX, portrait, portrait_to_frame
+from edgealign.sources.live import camera_is_stuck
+
+
+@pytest.fixture
+def video(tmp_path):
+    return write_video(tmp_path / "clip.avi", map(numbered_frame, range(20)))
+
+
+@pytest.fixture(autouse=True)
+def no_camera_stays_open():
+    yield
+    wait_until(lambda: not camera_is_stuck())
+
+
+@pytest.mark.parametrize("name", ["clip.avi", "12:30 café.avi", "100%d.avi"])
+def test_a_file_gives_every_frame_on_its_own_clock(video, name, monkeypatch):
+    monkeypatch.chdir(video.parent)
+    video.rename(name)
+    images, times_s = zip(*edgealign.frames(name), strict=True)
+    assert list(map(number_of, images)) == list(range(20))
+    assert times_s == pytest.approx(np.arange(20) / 25)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+def test_rotation_is_clockwise_and_comes_before_the_mirror(video, rotation, mirror):
+    turned = np.rot90(next(edgealign.frames(video)).image, -rotation // 90)
+    image = next(edgealign.frames(video, rotation=rotation, mirror=mirror)).image
+    assert np.array_equal(image, turned[:, ::-1] if mirror else turned)
+
+
+def test_a_damaged_frame_does_not_lose_those_after_it(video, caplog):
+    content = bytearray(video.read_bytes())
+    starts = [at for at in range(len(content)) if content[at : at + 3] == b"\xff\xd8\xff"]
+    content[starts[5] : starts[6] - 10] = bytes(starts[6] - 10 - starts[5])
+    video.write_bytes(content)
+    assert [number_of(image) for image, _ in edgealign.frames(video)] == [*range(5), *range(6, 20)]
+    assert "skipped a damaged part" in caplog.text
+
+
+def test_a_cut_off_file_gives_what_it_has_and_says_so(tmp_path, caplog):
+    video = write_video(tmp_path / "long.avi", map(numbered_frame, range(200)))
+    os.truncate(video, video.stat().st_size // 2)
+    assert 80 < sum(1 for _ in edgealign.frames(video)) < 120
+    assert "cut off" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "there is no file"),
+        (b"", "not a video"),
+        (b"hello", "not a video"),
+        ("folder", "edgealign align"),
+    ],
+)
+def test_what_is_no_video_is_refused_at_once(tmp_path, content, cause):
+    path = tmp_path / "clip.mp4"
+    if content is not None:
+        path.mkdir() if content == "folder" else path.write_bytes(content)
+    with pytest.raises(SourceError, match=cause):
+        edgealign.frames(path)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        (None, {}, "a source is"),
+        ("demo", {"rotation": 45}, "one of 0, 90"),
+        ("demo", {"flip": 1}, "unknown key"),
+    ],
+)
+def test_bad_arguments_name_the_cause(source, options, cause):
+    with pytest.raises(InputError, match=cause):
+        edgealign.frames(source, **options)
+
+
+def test_the_demo_ends_by_itself_and_keeps_its_face_in_view():
+    assert sum(1 for _ in edgealign.frames("demo")) == FRAME_COUNT
+    x0, y0, x1, y1 = PORTRAIT_BOX
+    corners = np.array([(x, y, 1) for x in (x0, x1) for y in (y0, y1)])
+    moved = np.array([corners @ portrait_to_frame(index).T for index in range(FRAME_COUNT)])
+    assert (moved > 0).all() and (moved < (640, 480)).all()
+    assert portrait().shape == (512, 512, 3)
+
+
+def test_a_stream_gives_a_slow_reader_the_newest_frame():
+    with http_camera() as address, edgealign.frames(f"http://{address}/video") as source:
+        times_s = []
+        for _, timestamp_s in itertools.islice(source, 5):
+            times_s.append(timestamp_s)
+            time.sleep(0.1)
+    assert source.live and source.dropped >= 4
+    assert times_s[-1] - times_s[0] > 0.3
+
+
+@pytest.mark.parametrize("fault", ["drop", "stall"])
+def test_a_stream_that_fails_is_opened_again(fault, caplog):
+    with (
+        http_camera([fault, "stream"]) as address,
+        edgealign.frames(f"http://{address}", timeout_s=0.5) as source,
+    ):
+        assert len(list(itertools.islice(source, 15))) == 15
+    assert "opening it again (1 of 3)" in caplog.text
+
+
+def test_a_stream_that_stays_down_says_what_to_check_and_not_the_password(caplog):
+    with (
+        http_camera(["drop", "refuse"]) as address,
+        pytest.raises(SourceError, match="Check the address") as caught,
+    ):
+        list(edgealign.frames(f"http://admin:SECRET@{address}/video?pwd=SECRET", timeout_s=0.3, reopens=2))
+    assert "(2 of 2)" in caplog.text
+    assert "SECRET" not in caplog.text + str(caught.value) and address in str(caught.value)
+
+
+def test_a_video_file_behind_a_url_gives_every_frame_and_ends(tmp_path):
+    video = write_video(tmp_path / "clip.mkv", map(numbered_frame, range(20)))
+    with http_camera(file=video) as address, edgealign.frames(f"http://{address}/clip.mkv") as source:
+        numbers = [(time.sleep(0.005), number_of(image))[1] for image, _ in source]
+    assert numbers == list(range(20)) and not source.live
+
+
+def test_another_thread_can_stop_a_wait_for_frames():
+    with http_camera() as address, edgealign.frames(f"http://{address}") as source:
+        threading.Timer(0.3, source.stop).start()
+        assert sum(1 for _ in source) < 1000
+
+
+@pytest.fixture
+def pi_with_usb_camera(tmp_path, monkeypatch):
+    """/dev and /sys as a Pi has them: its codec, its ISP, and a camera's picture and metadata nodes."""
+    (tmp_path / "class").mkdir()
+    (tmp_path / "dev/v4l/by-id").mkdir(parents=True)
+    for number, bus, index in [(0, "soc/unicam", 0), (2, "usb1", 0), (3, "usb1", 1), (10, "soc/codec", 0)]:
+        node = tmp_path / "devices" / bus / f"video{number}"
+        node.mkdir(parents=True)
+        (node / "index").write_text(f"{index}\n")
+        (tmp_path / "class" / node.name).symlink_to(node)
+        (tmp_path / "dev" / node.name).touch()
+    link = tmp_path / "dev/v4l/by-id/usb-Webcam-video-index0"
+    link.symlink_to(tmp_path / "dev/video2")
+    monkeypatch.setattr(opencv, "_DEVICES", tmp_path / "dev")
+    monkeypatch.setattr(opencv, "_DEVICE_CLASS", tmp_path / "class")
+    monkeypatch.setattr("edgealign.sources.picamera.has_camera_module", lambda: False)
+    return link
+
+
+class Webcam:
+    opened = ()
+
+    def __init__(self, path, backend):
+        self.node, self.settings = os.path.realpath(path), {}
+        Webcam.opened += (self,)
+        self.set, self.get = self.settings.__setitem__, self.settings.get
+        self.isOpened, self.release = lambda: backend == cv2.CAP_V4L2, lambda: None
+
+    def read(self):
+        time.sleep(0.01)
+        return os.path.exists(self.node), numbered_frame(int(self.node[-1]))
+
+
+def test_a_usb_camera_is_found_and_followed_to_its_new_node_when_plugged_in_again(
+    pi_with_usb_camera, monkeypatch
+):
+    monkeypatch.setattr(cv2, "VideoCapture", Webcam)
+    old, new = pi_with_usb_camera.resolve(), pi_with_usb_camera.resolve().with_name("video4")
+    with edgealign.frames(width=1280, height=720, timeout_s=0.3) as source:
+        assert number_of(next(source).image) == 2
+        old.rename(new)
+        pi_with_usb_camera.unlink()
+        pi_with_usb_camera.symlink_to(new)
+        assert [number_of(image) for image, _ in itertools.islice(source, 3)][-1] == 4
+    settings = Webcam.opened[-1].settings
+    assert settings[cv2.CAP_PROP_FRAME_WIDTH] == 1280
+    assert settings[cv2.CAP_PROP_FOURCC] == cv2.VideoWriter.fourcc(*"MJPG")
+
+
+@pytest.mark.parametrize(("number", "cause"), [(9, "not plugged in"), (10, "busy or is not a camera")])
+def test_a_device_that_is_no_camera_says_what_to_check(pi_with_usb_camera, number, cause):
+    with pytest.raises(SourceError, match=f"{cause}.*Check the cable"):
+        next(edgealign.frames(number, timeout_s=0.1))
