@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from typing import Any, NoReturn
 
 from edgealign.urls import public_name
@@ -34,8 +35,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-score", type=float, metavar="S", help="the detector's threshold, 0..1 (default: 0.5)")
 
 
-def prepare_libraries() -> None:
-    """Set what NumPy, OpenCV and libcamera read from the environment. Call it before they are imported."""
+def prepare_process() -> None:
+    """Call it before NumPy, OpenCV and libcamera are imported: they read the environment only then."""
+    # Libraries print to 1 and 2 unasked. If those were closed, a socket or an output would get the number.
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w" if number else "r"))
     # On one face's few pixels, waking other cores costs more than it saves.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")

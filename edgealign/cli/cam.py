@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from edgealign.cli.arguments import Parser, add_model_arguments, add_version, prepare_libraries
+from edgealign.cli.arguments import Parser, add_model_arguments, add_version, prepare_process
 from edgealign.cli.run import run_command
 from edgealign.cli.service import Shutdown
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = vars(_parser().parse_args(argv))
-    prepare_libraries()
+    prepare_process()
     with Shutdown() as shutdown:
         # These take seconds on a Pi, during which Ctrl-C should work as it does later.
         from edgealign.cli.session import run_session

@@ -17,7 +17,7 @@ from edgealign.tracker import MAX_FACES
 from edgealign.urls import public_name
 
 Backend = Literal["numba", "numpy", "tflite"]
-Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, Meta(min_length=1)]
 Row = tuple[float, float, float]
 
 
@@ -63,6 +63,11 @@ class Config(Settings, frozen=True):
     tracker: Tracking = field(default_factory=Tracking)
     lens: Lens | None = None
     preview: Preview = field(default_factory=Preview)
+
+    def __post_init__(self) -> None:
+        for key in self.__struct_fields__:
+            if isinstance(value := getattr(self, key), str) and "\0" in value:
+                raise InputError(f"`{key}` must not hold a NUL character")
 
     def aligner(self) -> Aligner:
         detector = Detector(os.path.expanduser(self.detector), self.min_score, self.min_face)

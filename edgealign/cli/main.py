@@ -4,13 +4,13 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from edgealign.cli.arguments import Parser, add_model_arguments, add_version, prepare_libraries
+from edgealign.cli.arguments import Parser, add_model_arguments, add_version, prepare_process
 from edgealign.cli.run import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    prepare_libraries()
+    prepare_process()
     # Each command's module is imported only now, so `doctor` starts even where Numba or OpenCV cannot.
     return run_command(lambda: importlib.import_module(f"edgealign.cli.{arguments.command}").run(arguments))
 
