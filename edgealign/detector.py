@@ -64,15 +64,19 @@ class DetectorNetwork:
     """A detector file's network: `(1, H, W, 1)` to `(cells, 5)`, as `edgealign.detection` lays them out."""
 
     def __init__(self, container: Container) -> None:
-        if "tflite" not in container.arrays or container.header.get("strides") != list(STRIDES):
-            raise ModelError("the detector's file holds no network that this release can run")
-        self._run = LiteNetwork(container.arrays["tflite"].tobytes())
+        self._run = LiteNetwork(stored_flatbuffer(container))
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         raw = np.concatenate(self._run(pixels), axis=None)
         if raw.size != 5 * len(cells(*pixels.shape[1:3])):
             raise ModelError("the detector's network gives outputs of the wrong size; export it again")
         return raw.reshape(-1, 5)
+
+
+def stored_flatbuffer(container: Container) -> bytes:
+    if "tflite" not in container.arrays or container.header.get("strides") != list(STRIDES):
+        raise ModelError("the detector's file holds no network that this release can run")
+    return container.arrays["tflite"].tobytes()
 
 
 def self_test_errors(container: Container) -> np.ndarray:

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from edgealign.errors import InputError
 
-BACKENDS = ("numba", "numpy")
+BACKENDS = ("numba", "numpy", "tflite")
 
 
 def load_backend(name: str) -> ModuleType:

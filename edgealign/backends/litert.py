@@ -18,6 +18,8 @@ MAX_CACHED_VALUES = 2**25  # of input; an interpreter's memory grows with its in
 @functools.cache
 def interpreter_class() -> Any:
     """Imported on first use, so that code which never runs a `.tflite` file does not need the runtime."""
+    # On ARM, tflite-runtime turns on flush-to-zero, and NumPy then warns unless it has these cached.
+    np.finfo(np.float32), np.finfo(np.float64)
     failures = []
     for package in ("ai_edge_litert", "tflite_runtime"):
         try:
@@ -45,7 +47,7 @@ class LiteNetwork:
         return type(self), (self._flatbuffer,)
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        """Inputs and outputs are float32, in the file's order. The caller owns the outputs."""
+        """Inputs and outputs are in the file's order. The caller owns the outputs."""
         cached = vars(self._local).setdefault("interpreters", {})
         shapes = tuple(array.shape for array in inputs)
         entry = cached.pop(shapes, None)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgealign.backends import litert
+from edgealign.backends.flatbuffer import Graph
 from edgealign.errors import EdgealignError, ModelError
-from edgealign_tools.export.flatbuffer import Graph
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import msgspec
 from edgealign.cli.run import run_command
 from edgealign.errors import InputError, ModelError
 from edgealign.files import replacing
-from edgealign.models.container import SUFFIX, read_container, write_container
+from edgealign.models.container import SUFFIX, Container, read_container, write_container
 from edgealign_tools import require_host_extra
 from edgealign_tools.export.describe import describe
 
@@ -60,6 +60,19 @@ def _convert(arguments: argparse.Namespace) -> None:
     _report(exporter.verify(container, checkpoint, arguments.pictures), arguments.json)
     write_container(output, container)
     print(f"wrote {output} ({output.stat().st_size / 1e6:.2f} MB)")
+    _write_networks(container, output.with_name(f"{output.stem}-tflite"))
+
+
+def _tflite(arguments: argparse.Namespace) -> None:
+    model = Path(arguments.model)
+    container = read_container(arguments.model)
+    _write_networks(container, arguments.output or model.with_name(f"{model.stem}-tflite"))
+
+
+def _write_networks(container: Container, folder: Path) -> None:
+    from edgealign_tools.export.tflite import write_networks
+
+    print(f"wrote {', '.join(path.name for path in write_networks(container, folder))} in {folder}")
 
 
 def _verify(arguments: argparse.Namespace) -> None:
@@ -86,7 +99,10 @@ def _parser() -> argparse.ArgumentParser:
     convert.set_defaults(run=_convert)
     verify = commands.add_parser("verify", help="compare every stage and backend with PyTorch")
     inspect = commands.add_parser("inspect", help="print what a model file holds")
-    for command in (verify, inspect):
+    tflite = commands.add_parser("tflite", help="write a model's networks as .tflite files")
+    tflite.add_argument("-o", "--output", type=Path, help="a folder (default: MODEL-tflite)")
+    tflite.set_defaults(run=_tflite)
+    for command in (verify, inspect, tflite):
         command.add_argument("model", help="a shipped model's name, or a path")
     verify.add_argument("--checkpoint", type=Path, help="compare with these float weights too")
     verify.set_defaults(run=_verify)

@@ -43,6 +43,9 @@ from edgealign_tools.train.loop import Schedule, Task
 
 WEIGHTS_PREFIX = "torch/"
 SAMPLE_SHAPES = ((192, 256), (256, 192), (160, 256), (256, 256))
+# Small samples hold as many subjects for less work, so a CPU learns from these until near the end.
+EARLY_CPU_SHAPES = ((128, 160), (160, 128), (128, 160), (192, 224))
+EARLY_SHARE = 0.85
 HOLD_OUT_EVERY = 5
 MAX_VALIDATION_PICTURES = 1000
 SAMPLES_FROM_A_PICTURE = 20  # on average, before a pool that cannot hold every picture is replaced
@@ -161,7 +164,9 @@ class DetectorTask(Task):
         self._scenes = [scenes[index] for index in order]
         self._step: int | None = None
         self._pools: dict[int, Pool] = {}
-        self._grids = {shape: torch.tensor(cells(*shape), device=device) for shape in SAMPLE_SHAPES}
+        self._grids = {
+            shape: torch.tensor(cells(*shape), device=device) for shape in SAMPLE_SHAPES + EARLY_CPU_SHAPES
+        }
         spaced = validation[:: max(1, -(-len(validation) // MAX_VALIDATION_PICTURES))]
         self._validation = [read_small(picture, SIDE) for picture in spaced]
         if not any(len(boxes) for _, boxes, _ in self._validation):
@@ -172,7 +177,8 @@ class DetectorTask(Task):
         step = int(steps) if self._step is None else self._step
         self._step = step + 1
         steps.add_(1)
-        shape = SAMPLE_SHAPES[step % len(SAMPLE_SHAPES)]
+        shapes = EARLY_CPU_SHAPES if self._device.type == "cpu" and progress < EARLY_SHARE else SAMPLE_SHAPES
+        shape = shapes[step % len(shapes)]
         batch = draw_batch(self._pool(step), self._batch, *shape)
         return detection_losses(self.network(batch.pixels), self._grids[shape], batch)
 

@@ -77,12 +77,13 @@ class _Grid:
         self.x = torch.arange(width, device=split.device)[None, None, :] + 0.5
         self.y = torch.arange(height, device=split.device)[None, :, None] + 0.5
         self._right = self.x > split[:, 0, None, None]
-        self._below = self.y > split[:, 1, None, None]
+        below = self.y[:, :, 0] > split[:, 1:]
+        self._rows = (2 * torch.arange(len(split), device=split.device)[:, None] + below).flatten()
 
     def spread(self, tiles: Tensor) -> Tensor:
         """`(batch, 2, 2)` to `(batch, H, W)`."""
         rows = torch.where(self._right, tiles[:, :, 1:], tiles[:, :, :1])
-        return torch.where(self._below, rows[:, 1:], rows[:, :1])
+        return rows.flatten(0, 1).index_select(0, self._rows).view(len(tiles), -1, rows.shape[2])
 
 
 def _choose_views(pool: Pool, low: Tensor, high: Tensor) -> _Views:
@@ -132,7 +133,7 @@ def _render(pool: Pool, views: _Views, grid: _Grid) -> Tensor:
     # A neighbour is read only where it has weight, so the last row and column read nothing beyond them.
     lower, right = upper + row_length * (down > 0), across > 0
     top, bottom = (
-        pool.pixels[i].float().lerp_(pool.pixels[i + right].float(), across) for i in (upper, lower)
+        pool.pixels.take(i).float().lerp_(pool.pixels.take(i + right).float(), across) for i in (upper, lower)
     )
     pixels = top.lerp_(bottom, down) / 255
     # Beyond its picture a tile is either flat or the smeared edge.
@@ -157,7 +158,9 @@ def _relight(pixels: Tensor, views: _Views, grid: _Grid) -> Tensor:
     gamma = (0.25 * torch.randn_like(tiles)).exp()
     gain = torch.where(_chance(tiles, 0.1), _uniform(tiles, 0.2, 0.6), _uniform(tiles, 0.7, 1.25))
     haze = _uniform(tiles, 0, 0.3) * _chance(tiles, 0.2)
-    pixels = pixels.clamp(min=1e-4) ** grid.spread(gamma) * grid.spread(gain * (1 - haze)) + grid.spread(haze)
+    pixels = (pixels.clamp(min=1e-4).log() * grid.spread(gamma)).exp() * grid.spread(
+        gain * (1 - haze)
+    ) + grid.spread(haze)
     light = torch.randn(len(pixels), 1, 5, 5, device=pixels.device)
     light = (0.35 * light * torch.rand_like(light[:, :, :1, :1]) ** 2).exp()
     return (pixels[:, None] * F.interpolate(light, pixels.shape[1:], mode="bilinear")).clamp(0, 1)

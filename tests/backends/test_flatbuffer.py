@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edgealign.backends.flatbuffer import Graph
 from edgealign.backends.litert import LiteNetwork
-from edgealign_tools.export.flatbuffer import Graph
 
 
 def normal(*shape):
@@ -48,10 +48,14 @@ def test_convolutions_match_pytorch(height, width, depth, size, stride, depthwis
     ("build", "reference"),
     [
         (lambda graph, x: graph.pad(x, 2), lambda x: F.pad(x, (2, 2, 2, 2))),
-        (lambda graph, x: graph.max_pool(x, 2), lambda x: F.max_pool2d(x, 2)),
-        (lambda graph, x: graph.resize(x, 14, 9), lambda x: F.interpolate(x, (14, 9), mode="bilinear")),
+        (lambda graph, x: graph.average_pool(x, 2), lambda x: F.avg_pool2d(x, 2)),
+        (lambda graph, x: graph.softmax(x), lambda x: x.softmax(1)),
+        (lambda graph, x: graph.sqrt(graph.multiply(x, x)), torch.abs),
+        (lambda graph, x: graph.prelu(x, normal(3)), lambda x: F.prelu(x, torch.tensor(normal(3)))),
+        (lambda graph, x: graph.subtract(x, graph.constant([2.0])), lambda x: x - 2),
+        (lambda graph, x: graph.gather(x, graph.constant([4, 0], np.int32), 1), lambda x: x[:, :, [4, 0]]),
         (lambda graph, x: graph.add(x, x, relu=True), lambda x: (2 * x).relu()),
-        (lambda graph, x: graph.multiply(x, graph.constant([3.0])), lambda x: 3 * x),
+        (lambda graph, x: graph.multiply(x, graph.constant([9.0]), relu6=True), lambda x: F.relu6(9 * x)),
         (lambda graph, x: graph.concatenate([x, graph.add(x, x)]), lambda x: torch.cat([x, 2 * x], 1)),
     ],
 )
@@ -68,6 +72,11 @@ def test_a_dense_layer_over_two_inputs():
 
     expected = np.maximum(np.hstack([a.reshape(2, 12), b]) @ weight.T + bias, 0)
     np.testing.assert_allclose(run(build, a, b), expected, atol=1e-5)
+
+
+def test_a_batch_of_matrices():
+    a, b = normal(5, 3, 4), normal(5, 4, 2)
+    np.testing.assert_allclose(run(Graph.matmul, a, b), a @ b, atol=1e-5)
 
 
 def test_a_weight_that_does_not_fit_is_refused():
