@@ -1,5 +1,6 @@
 """One aligned face, and what can be worked out from its points."""
 
+import math
 from typing import Any, NamedTuple
 
 import cv2
@@ -72,8 +73,7 @@ class Face:
     @property
     def box(self) -> tuple[float, float, float, float]:
         """`x0, y0, x1, y1`, tight around the points."""
-        x, y = self._fit.points.T
-        return float(x.min()), float(y.min()), float(x.max()), float(y.max())
+        return _box(self._fit.points)
 
     @property
     def pose(self) -> Pose:
@@ -85,13 +85,14 @@ class Face:
     def eye_openness(self) -> EyeOpenness:
         scheme = self._scheme
         scheme.require("eye openness", "left_eye", "right_eye", at_least=MIN_RING)
-        return EyeOpenness(self._aspect_ratio(scheme.left_eye), self._aspect_ratio(scheme.right_eye))
+        points = self._fit.points.tolist()
+        return EyeOpenness(_openness(points, scheme.left_eye), _openness(points, scheme.right_eye))
 
     @property
     def mouth_openness(self) -> float:
         """The mean gap between the lips over the mouth's width: about 0 shut, above 0.5 in a yawn."""
         self._scheme.require("mouth openness", "mouth", at_least=MIN_RING)
-        return self._aspect_ratio(self._scheme.mouth)
+        return _openness(self._fit.points.tolist(), self._scheme.mouth)
 
     def chip(self, image: np.ndarray, size: int = CHIP_SIZE) -> np.ndarray:
         """The upright square crop that face recognisers expect, with the channels and dtype of `image`."""
@@ -108,30 +109,32 @@ class Face:
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain, rounded values for JSON. What the scheme cannot give is `None`."""
         scheme = self._scheme
-        has_eyes = min(len(scheme.left_eye), len(scheme.right_eye)) >= MIN_RING
-        pose = None
+        rounded = _rounded(self._fit.points, 2)
+        points = rounded.tolist()
+        pose = eyes = None
+        if len(scheme.left_eye) >= MIN_RING and len(scheme.right_eye) >= MIN_RING:
+            left, right = _openness(points, scheme.left_eye), _openness(points, scheme.right_eye)
+            eyes = {"left": round(left, 3), "right": round(right, 3)}
         if scheme.shape_3d:
             yaw, pitch, roll, position_m, rotation = self.pose
             pose = {
                 "yaw": round(yaw, 2),
                 "pitch": round(pitch, 2),
                 "roll": round(roll, 2),
-                "position_m": position_m and _rounded(position_m, 4),
-                "rotation": rotation and _rounded(rotation, 4),
+                "position_m": position_m and _rounded(position_m, 4).tolist(),
+                "rotation": rotation and _rounded(rotation, 4).tolist(),
             }
         return {
             "track_id": self._track_id,
             "confidence": round(self.confidence, 4),
-            "box": _rounded(self.box, 2),
-            "points": _rounded(self._fit.points, 2),
-            "point_confidence": _rounded(self._fit.point_confidence, 3),
+            "box": list(_box(rounded)),
+            "points": points,
+            "point_confidence": _rounded(self._fit.point_confidence, 3).tolist(),
             "pose": pose,
-            "eye_openness": (
-                dict(zip(EyeOpenness._fields, _rounded(self.eye_openness, 3), strict=True))
-                if has_eyes
-                else None
-            ),
-            "mouth_openness": round(self.mouth_openness, 3) if len(scheme.mouth) >= MIN_RING else None,
+            "eye_openness": eyes,
+            "mouth_openness": round(_openness(points, scheme.mouth), 3)
+            if len(scheme.mouth) >= MIN_RING
+            else None,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -143,13 +146,6 @@ class Face:
 
     def _complex_points(self, indices: Indices) -> np.ndarray:
         return self._fit.points[list(indices)] @ np.array([1, 1j])
-
-    def _aspect_ratio(self, indices: Indices) -> float:
-        """The mean distance between facing points of a ring, over the distance between its corners."""
-        ring = self._complex_points(indices).tolist()
-        gaps = [abs(ring[i] - ring[-i]) for i in range(1, (len(ring) + 1) // 2)]
-        width = abs(ring[0] - ring[len(ring) // 2])
-        return sum(gaps) / len(gaps) / width if width else 0.0
 
     def _chip_anchors(self) -> np.ndarray:
         """The points that `CHIP_TEMPLATE` places, whichever way round the scheme lists each pair."""
@@ -172,8 +168,23 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _rounded(values: Any, decimals: int) -> Any:
-    return np.asarray(values, np.float64).round(decimals).tolist()
+def _rounded(values: Any, decimals: int) -> np.ndarray:
+    scale = 10.0**decimals
+    return np.rint(np.asarray(values, np.float64) * scale) / scale
+
+
+def _box(points: np.ndarray) -> tuple[float, float, float, float]:
+    (left, top), (right, bottom) = points.argmin(axis=0).tolist(), points.argmax(axis=0).tolist()
+    return points.item(left, 0), points.item(top, 1), points.item(right, 0), points.item(bottom, 1)
+
+
+def _openness(points: list[list[float]], ring: Indices) -> float:
+    """The mean distance between facing points of a ring, over the distance between its corners."""
+    pairs, gaps = (len(ring) - 1) // 2, 0.0
+    for i in range(1, pairs + 1):
+        gaps += math.dist(points[ring[i]], points[ring[-i]])
+    width = math.dist(points[ring[0]], points[ring[len(ring) // 2]])
+    return gaps / pairs / width if width else 0.0
 
 
 def _resample(pixels: np.ndarray, origin: complex, step: complex, size: int) -> np.ndarray:

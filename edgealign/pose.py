@@ -12,7 +12,8 @@ from edgealign.errors import InputError
 from edgealign.models.scheme import Scheme
 
 DISTORTION_LENGTHS = (0, 4, 5, 8, 12, 14)
-_PERSPECTIVE_ROUNDS = 6
+_PERSPECTIVE_ROUNDS = 5
+_TINY = 1e-30
 _SMALLEST_SCALE = 1e-6  # keeps the distance of a collapsed shape finite
 
 Vector = tuple[float, float, float]
@@ -66,39 +67,46 @@ class RigidShape:
     def __init__(self, shape: np.ndarray) -> None:
         self.centre = shape.mean(axis=0)
         self.centred = shape - self.centre
-        self._inverse = np.linalg.pinv(self.centred)
+        self._inverse = np.linalg.pinv(self.centred).astype(np.complex128)
 
-    def rotation(self, points: np.ndarray) -> np.ndarray:
-        """The `(..., 3, 3)` rotation nearest to the affine map onto `(..., P, 2)` points."""
-        u, _, vt = np.linalg.svd((self._inverse @ points).swapaxes(-1, -2))
-        # The third row completes a right-handed frame, whichever sign the decomposition chose.
-        depth = vt[..., 2:, :] * (np.linalg.det(u) * np.linalg.det(vt))[..., None, None]
-        return np.concatenate([u @ vt[..., :2, :], depth], axis=-2)
+    def rotation(self, points: np.ndarray) -> Any:
+        """The rows of the rotation nearest to the affine map onto `(P,)` points, given as `x + iy`.
+
+        For `(P, N)` points, each entry is an array. This is the polar factor, in a closed form.
+        """
+        columns = self._inverse.dot(points)
+        u, v, w = columns.tolist() if columns.ndim == 1 else columns  # plain numbers are far quicker
+        power, skew = abs(u) ** 2 + abs(v) ** 2 + abs(w) ** 2, u * u + v * v + w * w
+        area = abs(power**2 - abs(skew) ** 2) ** 0.5
+        norm = area * (power + area) ** 0.5 + _TINY
+        u, v, w = (((power + area) * z - skew * z.conjugate()) / norm for z in (u, v, w))
+        depth = (v.conjugate() * w).imag, (w.conjugate() * u).imag, (u.conjugate() * v).imag
+        return (u.real, v.real, w.real), (u.imag, v.imag, w.imag), depth
 
     def scale(self, points: np.ndarray, rotation: np.ndarray) -> np.ndarray:
         """Units of `points` for each unit of the shape."""
-        seen = self.centred @ rotation[..., :2, :].swapaxes(-1, -2)
-        return (seen * points).sum(axis=(-1, -2)) / (seen * seen).sum(axis=(-1, -2))
+        seen = self.centred.dot(rotation[0] - 1j * rotation[1])
+        return (seen * points).sum(axis=0).real / ((abs(seen) ** 2).sum(axis=0) + _TINY)
 
 
 def estimate_pose(points: np.ndarray, scheme: Scheme, camera: Camera | None = None) -> Pose:
     """The pose of `(P, 2)` points, in the pixels of `camera` if there is one."""
     chosen, shape = _rigid_part(scheme)
-    seen = points[chosen].astype(np.float64)
+    seen = points.take(chosen, axis=0).astype(np.float64)
     if camera is None:
-        return Pose(*angles_deg(shape.rotation(seen)))
+        return Pose(*angles_deg(shape.rotation(seen.view(np.complex128)[:, 0])))
     rays = np.ones((len(seen), 3))
     distortion = np.array(camera.distortion) if camera.distortion else None
     rays[:, :2] = cv2.undistortPoints(seen[:, None], np.array(camera.matrix), distortion)[:, 0]
-    sight = _rotation_towards(rays.mean(axis=0))
-    rays = rays @ sight
-    projected = flattened = rays[:, :2] / rays[:, 2:]
+    sight = _rotation_towards(rays.sum(axis=0))
+    x, y, z = (rays @ sight).T
+    projected = flattened = (x + 1j * y) / z
     for _ in range(_PERSPECTIVE_ROUNDS):  # POSIT: undo each point's foreshortening, then fit again
-        rotation = shape.rotation(flattened)
+        rotation = np.array(shape.rotation(flattened))
         scale = max(float(shape.scale(flattened, rotation)), _SMALLEST_SCALE)
-        centre = np.append(flattened.mean(axis=0), 1) / scale
-        flattened = projected * (1 + scale * shape.centred @ rotation[2])[:, None]
-    position_m = sight @ (centre - rotation @ shape.centre)
+        flattened = projected * (1 + shape.centred.dot(scale * rotation[2]))
+    middle = flattened.mean()
+    position_m = sight @ (np.array([middle.real, middle.imag, 1]) / scale - rotation @ shape.centre)
     rows = tuple(map(tuple, (sight @ rotation).tolist()))
     return Pose(*angles_deg(rotation), tuple(position_m.tolist()), rows)
 
@@ -109,9 +117,9 @@ def rotation_matrix(yaw: float, pitch: float, roll: float) -> np.ndarray:
     return z @ x @ y
 
 
-def angles_deg(rotation: np.ndarray) -> Vector:
+def angles_deg(rotation: Any) -> Vector:
     """The yaw, pitch and roll from which `rotation_matrix` gives `rotation`."""
-    (_, xy, _), (_, yy, _), (zx, zy, zz) = rotation.tolist()
+    (_, xy, _), (_, yy, _), (zx, zy, zz) = rotation
     yaw, pitch, roll = math.atan2(-zx, zz), math.atan2(-zy, math.hypot(zx, zz)), math.atan2(-xy, yy)
     return math.degrees(yaw), math.degrees(pitch), math.degrees(roll)
 

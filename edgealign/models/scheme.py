@@ -15,7 +15,7 @@ MIN_POSE_POINTS = 4
 Indices = tuple[int, ...]
 
 
-class Scheme(Settings, frozen=True, omit_defaults=True):
+class Scheme(Settings, frozen=True, omit_defaults=True, cache_hash=True):
     """Points count from 0, and left and right are the person's own. A part that is not named is empty.
 
     A ring starts at a corner and goes once round, so that the other corner comes halfway.

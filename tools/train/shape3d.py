@@ -47,15 +47,16 @@ def fit_shape_3d(scheme: Scheme, shapes: np.ndarray) -> Scheme:
     # A face and its hollow mask look alike in every view. Starting convex picks the face.
     flat = views.mean(axis=0)
     shape = np.column_stack([flat, 0.2 * (flat**2).sum(axis=1)])
+    rigid_views = (views[:, rigid] @ np.array([1, 1j])).T
+    seen = views.transpose(0, 2, 1).reshape(-1, scheme.count)
     for _ in range(ROUNDS):
         solver = RigidShape(shape[rigid])
-        rotations = solver.rotation(views[:, rigid])
-        cameras = (rotations[:, :2] * solver.scale(views[:, rigid], rotations)[:, None, None]).reshape(-1, 3)
-        seen = views.swapaxes(1, 2).reshape(len(cameras), -1)
+        rotations = np.array(solver.rotation(rigid_views))
+        cameras = (rotations[:2] * solver.scale(rigid_views, rotations)).transpose(2, 0, 1).reshape(-1, 3)
         shape = np.linalg.lstsq(cameras.T @ cameras, cameras.T @ seen, rcond=None)[0].T
         shape = (shape + shape[mirror] * (-1, 1, 1)) / 2
 
-    yaw, pitch, _ = np.array([angles_deg(rotation) for rotation in rotations]).T
+    yaw, pitch, _ = np.array([angles_deg(rotation) for rotation in rotations.transpose(2, 0, 1)]).T
     if np.hypot(yaw.std(), pitch.std()) < MIN_TURN_DEG:
         raise InputError("the faces all look the same way, so depth cannot be told; add turned heads")
     shape = shape @ rotation_matrix(0, np.median(pitch), 0).T
