@@ -82,9 +82,7 @@ def loop(video: Path, work: Path) -> None:
     frame_loop.run(Shutdown())
     tracker_us = 1e6 * statistics.median(frame_loop.tracking_s)
     added_us = 1e6 * statistics.median(source.spent_s) - tracker_us
-    print(
-        f"tracker {tracker_us:.0f} us a frame; the loop adds {added_us:.0f} us, {added_us / tracker_us:.2f} of that"
-    )
+    print(f"tracker {tracker_us:.0f} us a frame; the loop adds {added_us:.0f} us")
 
 
 def soak(video: Path, work: Path) -> None:

@@ -134,8 +134,6 @@ def _describe_option(kind: schema.Type) -> str:
 
 
 def _length(kind: schema.StrType | schema.CollectionType, unit: str) -> str:
-    if (kind.min_length, kind.max_length) == (1, None):
-        return " that is not empty"
     limits = (("at least", kind.min_length), ("at most", kind.max_length))
     given = [f"{words} {limit}" for words, limit in limits if limit is not None]
     return f" with {' and '.join(given)} {unit}" if given else ""

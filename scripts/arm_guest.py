@@ -1,13 +1,13 @@
 """The part of scripts/check_arm.py that runs on the emulated processor: `arm_guest.py check|count`."""
 
 import ctypes
+import functools
 import itertools
 import json
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import cv2
 import llvmlite.binding
@@ -42,16 +42,15 @@ def count(dlib_model: str = "") -> None:
         cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) for image, _ in itertools.islice(edgealign.frames("demo"), 4)
     ]
     grey, box = greys[0], edgealign.Aligner().align(greys[0])[0].box
+
+    def tracking(tracker: edgealign.Tracker) -> Callable[[], object]:
+        indices = itertools.count()
+        return lambda: tracker.update(greys[index := next(indices)], timestamp_s=index / 30)
+
     for name in aligner_names():
         aligner = edgealign.Aligner(name)
-        _offer(f"{name}, box to points", lambda aligner=aligner: aligner.align(grey, boxes=[box]))
-        tracker, frames = edgealign.Tracker(aligner), enumerate(greys)
-
-        def track(tracker: Any = tracker, frames: Any = frames) -> None:
-            index, frame = next(frames)
-            tracker.update(frame, timestamp_s=index / 30)
-
-        _offer(f"{name}, tracked frame", track)
+        _offer(f"{name}, box to points", functools.partial(aligner.align, grey, boxes=[box]))
+        _offer(f"{name}, tracked frame", tracking(edgealign.Tracker(aligner)))
     detector = edgealign.Detector()
     _offer("detector", lambda: detector.detect(grey))
     if dlib_model:

@@ -40,7 +40,7 @@ class Block:
 
     @property
     def neon(self) -> int:
-        """Executed Advanced SIMD arithmetic, with the loads and stores of the vector registers that feed it."""
+        """Executed Advanced SIMD arithmetic, with the loads and stores of vector registers beside it."""
         arithmetic = self.matching(0x9E00_0000, 0x0E00_0000)
         return arithmetic and arithmetic + self.matching(0x0E00_0000, 0x0C00_0000)
 

@@ -9,16 +9,20 @@ Needs x86-64 Linux with apt. It installs nothing outside its folder, and needs n
 
 import argparse
 import collections
+import contextlib
+import io
 import itertools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from arm_replay import Block, Replay, replay
@@ -32,8 +36,9 @@ TARGETS = [f"{release}-{core}" for release in PYTHONS for core in ("a53", "a72",
 DEFAULT_TARGETS = ["bookworm-a53", "bookworm-a76", "trixie-a72"]
 GUEST = Path(__file__).resolve().with_name("arm_guest.py")
 
-HOT_SHARE = 0.03  # of the kernels' instructions: a function that takes more must be mostly NEON
-LEAST_NEON_SHARE = 0.5
+HOT_SHARE = 0.03  # of the kernels' instructions
+# Addresses and loop counters are scalar in any loop. One that has fallen back to scalar code is near 0.
+LEAST_NEON_IN_ALL, LEAST_NEON_IN_EACH = 0.5, 0.25
 DEMO_TOLERANCE_PX = 0.5
 
 
@@ -43,6 +48,11 @@ class Guest:
     command: list[str]
     environment: dict[str, str]
     folder: Path
+
+    def start(self, *arguments: str, stderr: int | None = None) -> "subprocess.Popen[str]":
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        command = [*self.command, *arguments]
+        return subprocess.Popen(command, env=self.environment, cwd=self.folder, text=True, bufsize=1, **pipes)
 
 
 def main() -> int:
@@ -56,12 +66,9 @@ def main() -> int:
         parser.error(f"unknown target {', '.join(unknown)}")
     guests = prepare(arguments.targets or DEFAULT_TARGETS, arguments.folder.resolve() / "arm")
     failures = []
-    with ThreadPoolExecutor(len(guests)) as pool:
-        for guest, done in zip(guests, pool.map(run_checks, guests), strict=True):
-            print(f"\n== {guest.name}\n{done.stdout}", flush=True)
-            problems = (
-                check_demo(guest) + check_neon(guest) if done.returncode == 0 else ["its checks failed"]
-            )
+    with ProcessPoolExecutor(len(guests), multiprocessing.get_context("spawn")) as pool:
+        for guest, (report, problems) in zip(guests, pool.map(check, guests), strict=True):
+            print(f"\n== {guest.name}\n{report}", flush=True)
             failures += [f"{guest.name}: {problem}" for problem in problems]
     print("\n" + "\n".join(failures or ["Every ARM check passed."]))
     return bool(failures)
@@ -119,10 +126,15 @@ def dlib_model() -> str:
     return str(Path(package.origin).parent / "models" / "shape_predictor_68_face_landmarks.dat")
 
 
-def run_checks(guest: Guest) -> subprocess.CompletedProcess[str]:
-    command = [*guest.command, "check", "demo.jsonl"]
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.run(command, env=guest.environment, cwd=guest.folder, text=True, **output)  # type: ignore[call-overload]
+def check(guest: Guest) -> tuple[str, list[str]]:
+    """What to print, and what went wrong."""
+    with guest.start("check", "demo.jsonl", stderr=subprocess.STDOUT) as process:
+        messages = process.communicate()[0]
+    if process.returncode:
+        return messages, [f"its checks ended with code {process.returncode}"]
+    with contextlib.redirect_stdout(io.StringIO()) as report:
+        problems = check_demo(guest) + check_neon(guest)
+    return messages + report.getvalue(), problems
 
 
 def check_demo(guest: Guest) -> list[str]:
@@ -145,12 +157,11 @@ def check_neon(guest: Guest) -> list[str]:
     problems = []
     print("\n| One call | Instructions | In kernels | NEON | KB touched |\n|---|---|---|---|---|")
     replays = count_instructions(guest)
-    for name, (blocks, touched) in ((name, vars(result).values()) for name, result in replays.items()):
-        executed, in_kernels = sum(b.executed for b in blocks), sum(b.executed for b in blocks if b.is_kernel)
-        neon = sum(block.neon for block in blocks)
-        print(
-            f"| {name} | {executed:,} | {in_kernels / executed:.0%} | {neon / executed:.0%} | {touched >> 10:,} |"
-        )
+    for name, result in replays.items():
+        executed = sum(block.executed for block in result.blocks)
+        in_kernels = sum(block.executed for block in result.blocks if block.is_kernel) / executed
+        neon = sum(block.neon for block in result.blocks) / executed
+        print(f"| {name} | {executed:,} | {in_kernels:.0%} | {neon:.0%} | {result.bytes_touched >> 10:,} |")
     for name, result in replays.items():
         if name.endswith("box to points") and not name.startswith("dlib"):
             print(f"\n| {name} | Instructions | NEON |\n|---|---|---|")
@@ -165,22 +176,20 @@ def report_kernels(blocks: list[Block]) -> list[str]:
         if block.is_kernel:
             executed[block.owner] += block.executed
             neon[block.owner] += block.neon
-    problems = [] if executed else ["no kernel ran"]
+    mostly_neon = neon.total() > LEAST_NEON_IN_ALL * executed.total()
+    problems = [] if mostly_neon else [f"only {neon.total():,} of {executed.total():,} instructions are NEON"]
     for kernel, count in executed.most_common():
         if count >= executed.total() / 200:
             print(f"| {kernel} | {count:,} | {neon[kernel] / count:.0%} |")
-        if count >= HOT_SHARE * executed.total() and neon[kernel] < LEAST_NEON_SHARE * count:
+        if count >= HOT_SHARE * executed.total() and neon[kernel] < LEAST_NEON_IN_EACH * count:
             problems.append(f"{kernel} is hot, but only {neon[kernel] / count:.0%} of it runs as NEON")
     return problems
 
 
 def count_instructions(guest: Guest) -> dict[str, Replay]:
-    with_dlib = guest.name.startswith("bookworm")
-    command, replays = [*guest.command, "count", dlib_model() if with_dlib else ""], {}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(
-        command, env=guest.environment, cwd=guest.folder, text=True, bufsize=1, **pipes
-    ) as process:  # type: ignore[call-overload]
+    replays = {}
+    with guest.start("count", dlib_model() if guest.name.startswith("bookworm") else "") as process:
+        assert process.stdin and process.stdout
         for offer in map(json.loads, process.stdout):
             while Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[0] != "S":
                 time.sleep(0.01)

@@ -17,7 +17,7 @@ from edgealign.tracker import MAX_FACES
 from edgealign.urls import public_name
 
 Backend = Literal["numba", "numpy", "tflite"]
-Text = Annotated[str, Meta(min_length=1)]
+Text = Annotated[str, Meta(min_length=1, max_length=4096)]
 Row = tuple[float, float, float]
 
 

@@ -53,7 +53,8 @@ class _InnerKernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         functools.update_wrapper(self, function)
         self._callable = numba.njit(function, **_OPTIONS, **options)
-        self._linked = numba.njit(function, **_OPTIONS, **options, no_cpython_wrapper=True)
+        options["no_cpython_wrapper"] = True
+        self._linked = numba.njit(function, **_OPTIONS, **options)
         # What Numba reads when another kernel names this one.
         self._numba_type_, self.targetoptions = self._linked._numba_type_, self._linked.targetoptions
         self.py_func = function
@@ -92,7 +93,7 @@ class EntryPoint:
 
     def build(self, cache: NullCache | None = None) -> Any:
         """A new dispatcher. Without a cache it is compiled afresh, so `inspect_asm` works on it."""
-        dispatcher = numba.njit(self.py_func, **_OPTIONS)
+        dispatcher: Any = numba.njit(self.py_func, **_OPTIONS)
         dispatcher._cache = cache or NullCache()
         dispatcher.compile(self._signature if isinstance(self._signature, str) else self._signature())
         dispatcher.disable_compile()
