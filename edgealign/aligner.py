@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_BOXES = 100_000
 MAX_COORDINATE = 1e6
+MIN_CONFIDENCE = 0.1  # below this, what the detector found is no face, or one that cannot be aligned
 _UINT8 = np.dtype(np.uint8)
 _REGION_SIDES = 1.75  # how far from a box's centre the stages may look
 
@@ -45,7 +46,7 @@ class Aligner:
             raise InputError(f"camera must be an edgealign.Camera, got {type(camera).__name__}")
         runner, opened = load_backend(backend), open_model(model)
         self.camera, self.scheme = camera, opened.scheme
-        self.mean_shape = opened.cascade.mean_shape  # upright, with unit side, about the origin
+        self.mean_shape = opened.cascade.shape_in_box  # the mean face, in a box of side 1 about the origin
         self._container, self._detector, self._rgb = opened.container, detector, color == "rgb"
         self._cascade = Cascade(opened.cascade, runner)
         self._refiners = [Refiner(weights, runner) for weights in opened.refiners]
@@ -88,24 +89,27 @@ class Aligner:
     ) -> np.ndarray:
         """`(steps, P, 2)`: the shape after each layer of the cascade, and after each later stage.
 
-        With `starts`, another such array, each later stage starts from the step before it there.
+        With `starts`, another such array, each new crop is placed by the step before it there.
         """
         picture, square = check_image(image), _square(box, 0.0)
         corner = np.zeros(2, np.float32)
         if picture.dtype != _UINT8:
             picture, corner, square = self._eight_bit_region(picture, square)
-        fit = self._cascade.from_box(picture, self._rgb, square)
-        shapes = list(self._cascade.layer_shapes())
+        starts = None if starts is None else starts - corner
+        shapes = list(self._cascade.layer_shapes(picture, self._rgb, square, starts))
         for refiner in self._refiners:
-            if starts is not None:
-                fit.points[:] = starts[len(shapes) - 1] - corner
-            shapes.append(refiner.refine(picture, self._rgb, fit).points.copy())
+            points = np.array(shapes[-1] if starts is None else starts[len(shapes) - 1], np.float32)
+            shapes.append(refiner.refine(picture, self._rgb, Fit(points, points[:, 0] * 0, 0.0)).points)
         return np.stack(shapes) + corner
 
     def _find(self, image: np.ndarray, picture: np.ndarray) -> list[Face]:
         boxes = _box_list(self.detector.detect(image)[0])
         faces = [Face(self._fit(picture, _square(box, 0.0)), self.scheme, None, self.camera) for box in boxes]
-        return sorted(faces, key=lambda face: (face.box[0] - face.box[2]) * (face.box[3] - face.box[1]))
+        kept: list[Face] = []
+        for face in sorted(faces, key=lambda face: -face.confidence):
+            if face.confidence >= MIN_CONFIDENCE and not any(_is_same(face, other) for other in kept):
+                kept.append(face)
+        return sorted(kept, key=lambda face: (face.box[0] - face.box[2]) * (face.box[3] - face.box[1]))
 
     def _fit(self, picture: np.ndarray, square: Square | None, start: Any = None) -> Fit:
         if picture.dtype != _UINT8:
@@ -137,9 +141,15 @@ class Aligner:
         return region, np.array([left, top], np.float32), (x - left, y - top, side, roll)
 
 
+def _is_same(face: Face, other: Face) -> bool:
+    """Two of the detector's boxes can lead to one face."""
+    reach = 0.2 * max(face.box[2] - face.box[0], face.box[3] - face.box[1])
+    return all(abs(a - b) < reach for a, b in zip(face.box, other.box, strict=True))
+
+
 def _box_list(boxes: Any) -> list[Any] | tuple[Any, ...]:
     if not isinstance(boxes, list | tuple):
-        if isinstance(boxes, str | bytes) or np.ndim(boxes) == 0 and not hasattr(boxes, "__next__"):
+        if isinstance(boxes, str | bytes) or (np.ndim(boxes) == 0 and not hasattr(boxes, "__next__")):
             raise InputError(f"boxes must be a list of (x0, y0, x1, y1), got {boxes!r}")
         boxes = boxes.tolist() if isinstance(boxes, np.ndarray) and len(boxes) <= MAX_BOXES else list(boxes)
     if len(boxes) > MAX_BOXES:
@@ -150,7 +160,8 @@ def _box_list(boxes: Any) -> list[Any] | tuple[Any, ...]:
 def _square(box: Any, roll: float) -> Square:
     """The square of the same area and centre."""
     try:
-        x0, y0, x1, y1 = map(float, box.tolist() if isinstance(box, np.ndarray) else box)
+        x0, y0, x1, y1 = box.tolist() if isinstance(box, np.ndarray) else box
+        x0, y0, x1, y1 = float(+x0), float(+y0), float(+x1), float(+y1)  # the plus refuses text
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"a box is four numbers, (x0, y0, x1, y1), and boxes are a list of them; got {box!r} as a box"

@@ -44,7 +44,7 @@ def gaps(shapes: np.ndarray, expected: np.ndarray, scheme: Scheme) -> np.ndarray
 def backend_gaps(
     aligner: Aligner, pictures: Iterable[np.ndarray], boxes: np.ndarray, expected: np.ndarray
 ) -> np.ndarray:
-    """Each stage starts from the expected shape: a binary network would magnify an earlier stage's rounding."""
+    """Each crop is placed by the expected shape, so that an earlier step's rounding is not magnified."""
     shapes = [aligner.layer_shapes(*face) for face in zip(pictures, boxes, expected, strict=True)]
     return gaps(np.stack(shapes), expected, aligner.scheme)
 
@@ -54,7 +54,9 @@ def stored_gaps(container: Container, backend: str) -> np.ndarray:
     steps = len(model.cascade.regressors) + len(model.refiners)
     pictures = arrays.get("pictures", SELF_TEST_FACES, SELF_TEST_SIZE, SELF_TEST_SIZE, dtype=np.uint8)
     expected = arrays.get("shapes", SELF_TEST_FACES, steps, model.scheme.count, 2)
-    return backend_gaps(Aligner(container, backend), pictures, arrays.get("boxes", SELF_TEST_FACES, 4), expected)
+    return backend_gaps(
+        Aligner(container, backend), pictures, arrays.get("boxes", SELF_TEST_FACES, 4), expected
+    )
 
 
 def self_test(model: str | os.PathLike[str], backend: str = "numba") -> float:

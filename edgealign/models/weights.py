@@ -41,7 +41,8 @@ class RegressorWeights(NamedTuple):
 
 class CascadeWeights(NamedTuple):
     layout: CascadeLayout
-    mean_shape: np.ndarray
+    mean_shape: np.ndarray  # its longer side is 1 and its points sum to zero
+    shape_in_box: np.ndarray
     regressors: list[RegressorWeights]
 
 
@@ -140,7 +141,8 @@ def _cascade(layout: CascadeLayout, count: int, arrays: Arrays) -> CascadeWeight
                 arrays.dense(f"{t}.output", sizes.outputs, layer.hidden or sizes.inputs),
             )
         )
-    return CascadeWeights(layout, arrays.get("mean_shape", count, 2), regressors)
+    shapes = arrays.get("mean_shape", count, 2), arrays.get("shape_in_box", count, 2)
+    return CascadeWeights(layout, *shapes, regressors)
 
 
 def _refiner(layout: RefinerLayout, count: int, arrays: Arrays) -> RefinerWeights:

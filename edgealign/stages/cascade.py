@@ -11,6 +11,7 @@ from edgealign.kernels.cascade import Scratch, make_scratch
 from edgealign.models.weights import CascadeWeights
 
 Square = tuple[float, float, float, float]  # the centre's x and y, the side, and the roll in radians
+_NO_BOX = (0.0, 0.0, 0.0, 0.0)
 
 
 class _ThreadScratch(threading.local):
@@ -36,11 +37,20 @@ class Cascade:
 
     def from_shape(self, picture: np.ndarray, rgb: bool, points: np.ndarray) -> Fit:
         """Overwrites `points`, which are packed float32, and returns them in the fit."""
-        return self._fit(picture, rgb, self._first_tracking_layer, (0.0, 0.0, 0.0, 0.0), points)
+        return self._fit(picture, rgb, self._first_tracking_layer, _NO_BOX, points)
 
-    def layer_shapes(self) -> np.ndarray:
-        """What each layer gave in this thread's last call of `from_box`."""
-        return self._thread.scratch.shapes[1:].reshape(-1, self._count, 2).copy()
+    def layer_shapes(
+        self, picture: np.ndarray, rgb: bool, square: Square, starts: np.ndarray | None
+    ) -> np.ndarray:
+        """Each layer's shape. With `starts`, a view that follows the shape follows the one given there."""
+        history = self._thread.scratch.shapes[1:].reshape(-1, self._count, 2)
+        self.from_box(picture, rgb, square)
+        shapes = history.copy()
+        if starts is not None:
+            for t in np.flatnonzero(self._plan["opens_view"] & self._plan["follows_shape"]).tolist():
+                self._fit(picture, rgb, t, _NO_BOX, np.array(starts[t - 1], np.float32))
+                shapes[t:] = history[t:]
+        return shapes
 
     def _fit(self, picture: np.ndarray, rgb: bool, first: int, square: Square, points: np.ndarray) -> Fit:
         trust = np.empty(self._count, np.float32)

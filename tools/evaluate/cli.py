@@ -11,7 +11,8 @@ from edgealign.backends import BACKENDS
 from edgealign.cli.run import run_command
 from edgealign.errors import InputError
 from edgealign.files import replacing
-from edgealign_tools.data import LabelledPicture, read_pictures, read_set
+from edgealign_tools.data import PUBLIC_SETS, LabelledPicture, read_pictures, read_set
+from edgealign_tools.data.face_boxes import with_face_boxes
 from edgealign_tools.data.public import has_public_set
 from edgealign_tools.evaluate.results import Candidate, Result, labelled_count
 from edgealign_tools.evaluate.tables import as_text
@@ -72,6 +73,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     candidates = [Candidate(model, arguments.backend) for model in dict.fromkeys(arguments.models)]
     names = arguments.sets or [name for each in candidates for name in _default_sets(each, arguments.data)]
     sets = {name: read_set(name, arguments.data) for name in dict.fromkeys(names)}
+    sets |= {name: with_face_boxes(pictures) for name, pictures in sets.items() if name not in PUBLIC_SETS}
     plans = [_suitable(each, sets, arguments) for each in candidates]
     for name in sets:
         if not any(name in plan for plan in plans):

@@ -24,7 +24,8 @@ def from_checkpoint(checkpoint: dict[str, Any]) -> CascadeNetwork:
 
 def to_arrays(network: CascadeNetwork) -> dict[str, np.ndarray]:
     """The confidences' calibration is folded into the last layer."""
-    arrays, count = {"mean_shape": network.mean_shape.numpy()}, len(network.mean_shape)
+    count = len(network.mean_shape)
+    arrays = {"mean_shape": network.mean_shape.numpy(), "shape_in_box": network.shape_in_box.numpy()}
     for t, layer in enumerate(network.layers):
         assert isinstance(layer, Regressor)
         if layer.kept:

@@ -1,6 +1,7 @@
 """Everything that a landmark model trains on: tiles, their labels, and how often each is drawn."""
 
 import hashlib
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,13 @@ from edgealign.models.scheme import Scheme, built_in_schemes, load_scheme
 from edgealign.settings import Settings
 from edgealign_tools.data import PUBLIC_SETS, TEST_SETS, read_pictures, read_set
 from edgealign_tools.data.check import check_set
+from edgealign_tools.data.face_boxes import with_face_boxes
 from edgealign_tools.data.mirror import derive_mirror
 from edgealign_tools.train import geometry, morph
 from edgealign_tools.train.model_labels import read_model_labels
-from edgealign_tools.train.tiles import CENTRE, Tile, TileStore, cut_tiles
+from edgealign_tools.train.tiles import BOX, CENTRE, Tile, TileStore, cut_tiles
+
+log = logging.getLogger(__name__)
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -127,6 +131,7 @@ class Bank:
         self.scheme = msgspec.structs.replace(scheme, mirror=mirror)
         self.mirror = torch.tensor(self.scheme.mirror, device=self.device)
         mirrored = shapes[:, self.mirror] * torch.tensor([-1.0, 1], device=self.device)
+        self.shape_in_box = torch.cat([shapes, mirrored]).nanmean(0) / BOX
         self.mean_shape = geometry.mean_shape_of(torch.cat([shapes, mirrored]))
 
     def unit_shapes(self, indices: Tensor | slice) -> Tensor:
@@ -144,7 +149,8 @@ class Bank:
     def _add_synthetic(self, data: Data, weights: Tensor, sharp: Tensor) -> Tensor:
         usable = (weights > 0) & sharp & self.points.isfinite().all(2).all(1)
         if usable.sum() < 2:
-            raise InputError("synthetic faces need 2 or more faces with every point; set `synthetic = 0`")
+            log.info("making no synthetic faces: that needs 2 or more faces with every point")
+            return weights
         self.store.move_to_gpu()
         made, shapes = [], self.unit_shapes(slice(None))
         sources = morph.Sources(self.store, self.points, shapes, weights * usable, self.scheme)
@@ -160,7 +166,8 @@ class Bank:
 def face_tiles(face_set: FaceSet, places: Places) -> Iterator[Tile]:
     source = places.source(face_set.source)
     if isinstance(source, Path):
-        pictures = check_set(source, places.data, places.out / f"{source.stem}-contact-sheet.jpg")
+        sheet = places.out / f"{source.stem}-contact-sheet.jpg"
+        pictures = with_face_boxes(check_set(source, places.data, sheet))
     else:
         pictures = read_set(source, places.data)
     tiles = cut_tiles(pictures, face_set.min_side_px)

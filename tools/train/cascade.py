@@ -54,7 +54,7 @@ def _losses(
 
 
 def run_on_scenes(network: CascadeNetwork, scenes: Scenes, joint: bool = True) -> Pass:
-    def camera(views: Tensor, view: View) -> Tensor:
+    def camera(views: Tensor, view: View, _: Tensor) -> Tensor:
         return scenes.crops(views, view.size, view.span)
 
     return network(camera, scenes.boxes, scenes.previous, joint)
@@ -67,6 +67,7 @@ class CascadeTask(FaceTask):
         super().__init__(recipe, bank)
         self.recipe = recipe
         network = start or CascadeNetwork(CascadeLayout(recipe.views), bank.mean_shape.cpu())
+        network.shape_in_box.copy_(bank.shape_in_box)
         network.dropout, network.epsilon_px = recipe.dropout, recipe.epsilon_px
         self.network = network.to(bank.device)
         self.facts["layout"] = msgspec.json.decode(msgspec.json.encode(network.layout))
@@ -82,16 +83,11 @@ class CascadeTask(FaceTask):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """A wide layer sums many inputs, so the same step moves its output further."""
-        parameters = list(self.network.parameters())
-        rates = [min(1.0, (128 / p.shape[-1]) ** 0.5) if p.ndim > 1 else 1.0 for p in parameters]
-        groups = [
-            {
-                "params": [p for p, own in zip(parameters, rates, strict=True) if own == rate and p.ndim > 1],
-                "rate": rate,
-            }
-            for rate in sorted(set(rates))
+        matrices, vectors = super().parameter_groups()
+        return [
+            vectors,
+            *({"params": [p], "rate": min(1, (128 / p.shape[-1]) ** 0.5)} for p in matrices["params"]),
         ]
-        return [*groups, {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0}]
 
     def validate(self) -> dict[str, float]:
         plain = [

@@ -13,8 +13,8 @@ from edgealign_tools.train.features import LocalFeatures, Maps
 from edgealign_tools.train.fused import fused
 from edgealign_tools.train.geometry import frame_of_shape, from_view, place, to_view, view_of_frame
 
-# Makes the (N, size, size) crops for a batch of views.
-Camera = Callable[[Tensor, View], Tensor]
+# Makes the (N, size, size) crops for a batch of views. It is also given the shapes so far.
+Camera = Callable[[Tensor, View, Tensor], Tensor]
 
 
 class Pass(NamedTuple):
@@ -57,12 +57,14 @@ _frame_of_shape = fused(frame_of_shape)
 
 class CascadeNetwork(nn.Module):
     mean_shape: Tensor
+    shape_in_box: Tensor  # where the mean face lies in its box, for the tracker
     calibration: Tensor  # a slope and an offset for the points' logits, then for the face's
 
     def __init__(self, layout: CascadeLayout, mean_shape: Tensor, dropout: float = 0, epsilon_px: float = 1):
         super().__init__()
         self.layout, self.dropout, self.epsilon_px = layout, dropout, epsilon_px
         self.register_buffer("mean_shape", mean_shape.clone())
+        self.register_buffer("shape_in_box", mean_shape.clone())
         self.register_buffer("calibration", torch.tensor([[1.0, 0], [1, 0]]))
         pairs = zip(layout.layers(), layout.sizes(len(mean_shape)), strict=True)
         self.layers = nn.ModuleList(Regressor(layer, sizes) for (_, layer), sizes in pairs)
@@ -84,7 +86,7 @@ class CascadeNetwork(nn.Module):
                 tracked = _frame_of_shape(previous, self.mean_shape)
                 frames = torch.where(tracked.isfinite().all(1, keepdim=True), tracked, frames)
             views = view_of_frame(frames, view.size, view.span)
-            maps = Maps(camera(views, view), view.blur)
+            maps = Maps(camera(views, view, shape.detach()), view.blur)
             in_view = to_view(shape, views, view.size)
             for layer in view.layers:
                 if previous is not None and len(shapes) == self.layout.first_tracking_layer():

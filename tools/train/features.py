@@ -98,7 +98,7 @@ class Maps:
         result = torch.empty(len(self.crops), groups * values + 8, dtype=torch.int16)
         sums = np.zeros(groups * (values + 1) + 8, np.float32)
         _spread(kernel, [*inputs, result.numpy()], self.size, *rest, scratch=sums)
-        return (result[:, :-8] * (1 / kernels.ONE)).view(-1, groups, values)
+        return result[:, :-8].float().mul_(1 / kernels.ONE).view(-1, groups, values)
 
 
 @functools.cache
@@ -108,7 +108,7 @@ def _nudges(device: torch.device) -> Tensor:
 
 @fused
 def _chain(around: Tensor, gradient: Tensor, epsilon_px: float) -> Tensor:
-    return ((around[:, :, :, 0] - around[:, :, :, 1]) * gradient[:, :, None]).sum(-1) / (2 * epsilon_px)
+    return (around[:, :, :, 0] - around[:, :, :, 1]).mul_(gradient[:, :, None]).sum(-1) / (2 * epsilon_px)
 
 
 class LocalFeatures(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""torch.compile where it pays: on a GPU, for the training batch."""
+"""Faster training steps, each used only where it pays: torch.compile and bfloat16."""
 
 import functools
 from collections.abc import Callable
@@ -7,6 +7,14 @@ from typing import Any
 import torch
 
 _fusing = False
+_CPU_HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
+
+
+def half_precision(device: torch.device, wanted: bool = True) -> Any:
+    on_gpu = device.type == "cuda"
+    return torch.autocast(
+        "cuda" if on_gpu else "cpu", torch.bfloat16, wanted and (on_gpu or _CPU_HAS_BFLOAT16)
+    )
 
 
 def fuse_from_now(on: bool) -> None:

@@ -9,9 +9,10 @@ from edgealign.errors import InputError
 from edgealign.files import replacing
 
 STEPS_PER_PX = 8
+Label = tuple[str, np.ndarray, float]  # a tile's name, its points, and the disagreement
 
 
-def write_model_labels(path: Path, sets: dict[str, list[tuple[str, np.ndarray, float]]]) -> None:
+def write_model_labels(path: Path, sets: dict[str, list[Label]]) -> None:
     arrays = {}
     for source, faces in sets.items():
         names, points, disagreement = map(np.array, zip(*faces, strict=True))

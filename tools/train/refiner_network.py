@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear, pad
 from edgealign.kernels.cascade import SHAPE_GAIN
 from edgealign.kernels.refiner import CONTRAST_FLOOR, CORRECTION_GAIN, SPREAD_FLOOR
 from edgealign.models.layout import HEATMAP_SIDE, HEATMAP_STRIDE, STEM_TAPS, RefinerLayout
-from edgealign_tools.train.fused import fused
+from edgealign_tools.train.fused import fused, half_precision
 from edgealign_tools.train.geometry import frame_of_shape, from_view, pixel_grid, to_view, view_of_frame
 
 
@@ -102,7 +102,7 @@ class RefinerNetwork(nn.Module):
         centres = (position + 0.5).floor().nan_to_num().clamp(reach, side - 1 - reach)
         cells = centres[:, :, None] + (pixel_grid(HEATMAP_SIDE, points.device) - reach)
         indices = (cells[..., 1] * side + cells[..., 0]).long()
-        with torch.autocast("cuda", torch.bfloat16, enabled=crops.is_cuda and self.training):
+        with half_precision(crops.device, self.training):
             features = self.features(crops)
             maps = self.heatmaps(features).flatten(2).unflatten(1, (count, 3))
             at_centres = indices[:, :, HEATMAP_SIDE**2 // 2, None].expand(-1, -1, features.shape[1])
@@ -115,7 +115,11 @@ class RefinerNetwork(nn.Module):
         size, span = self.layout.size, self.layout.span
         shape = SHAPE_GAIN * ((points - (size - 1) / 2) / (size * span) - self.mean_shape)
         outputs = self.output(torch.cat([hidden.float(), moves.flatten(1), spread, shape.flatten(1)], 1))
-        return moves, moves + CORRECTION_GAIN * outputs[:, : 2 * count].view(-1, count, 2), outputs[:, 2 * count :]
+        return (
+            moves,
+            moves + CORRECTION_GAIN * outputs[:, : 2 * count].view(-1, count, 2),
+            outputs[:, 2 * count :],
+        )
 
     def propose(self, camera: Callable[[Tensor, int], Tensor], shapes: Tensor) -> tuple[Tensor, ...]:
         """In the picture: the heatmaps' points, the network's points, its logits, and its moves in cells."""

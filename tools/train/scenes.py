@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import torch
 from msgspec import Meta
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, pad
+from torch.nn.functional import grid_sample
 
 from edgealign.kernels.crop import WHITE
 from edgealign.settings import Settings
@@ -39,13 +39,15 @@ class Look(NamedTuple):
     """How each scene is drawn. Its coordinates are the tile's, from the centre, before `warp`."""
 
     tiles: Tensor
-    textures: Tensor
+    textures: Tensor  # for the first few scenes, which are the occluded ones
     warp: Tensor  # (N, 4): the matrix from the scene to the tile
     bounds: Tensor  # (N, 4): past these, the picture's edge repeats
     occluder: Tensor  # (N, 8): centre, a matrix to its unit shape, squareness, waviness
     texture: Tensor  # (N, 6): offset, turn, contrast, brightness
     light: Tensor  # (N, 8): slope, a shadow's normal, offset and depth, gamma, gain
-    sensor: Tensor  # (N, 3): blur along x and y in the scene's pixels, noise
+    blurred: Tensor  # the numbers of those scenes
+    blur: Tensor  # for each of them: along x and y, in the scene's pixels
+    noise: Tensor  # for the last few scenes
 
 
 class Scenes(NamedTuple):
@@ -75,7 +77,8 @@ def draw_scenes(bank: Bank, faces: Tensor, augment: Augment) -> Scenes:
     tiles = bank.store.take(torch.where(empty, backgrounds, faces) if has_backgrounds else faces)
     labels = bank.points[faces], bank.points[others], bank.mirror, bank.mean_shape
     kinds = empty, chance >= augment.faceless, textures < bank.face_count
-    return _compose(tiles, bank.store.take(textures), *labels, *kinds, has_backgrounds, augment)
+    occluders = bank.store.take(textures[: round(augment.occluded * count)])
+    return _compose(tiles, occluders, *labels, *kinds, has_backgrounds, augment)
 
 
 class _Dice:
@@ -124,8 +127,8 @@ def _compose(
     bounds = torch.where(dice.between(0, 1, 4) < augment.cut / 4, bounds, bounds * 100)
     light = _light(dice, augment.lighting, empty)
     look = Look(
-        tiles, textures, warp, bounds, _occluder(dice, augment), _texture(dice, texture_is_face), light,
-        _sensor(dice, augment),
+        tiles, textures, warp, bounds, _occluder(dice, len(textures)), _texture(dice, texture_is_face), light,
+        *_sensor(dice, augment),
     )  # fmt: skip
     inside = ((whole >= bounds[:, None, :2]) & (whole <= bounds[:, None, 2:])).all(2)
     visible = inside & (_cover(look.occluder, *whole.unbind(2)) < 0.5) & ~empty[:, None]
@@ -162,8 +165,9 @@ def _previous(dice: _Dice, whole: Tensor, other: Tensor, mean_shape: Tensor, los
     return geometry.place(shape, frames)
 
 
-def _occluder(dice: _Dice, augment: Augment) -> Tensor:
-    centre = torch.where(dice.some(augment.occluded), dice.between(-0.55, 0.55, 2), 100.0) * BOX
+def _occluder(dice: _Dice, occluded: int) -> Tensor:
+    chosen = torch.arange(dice.count, device=dice.device)[:, None] < occluded
+    centre = torch.where(chosen, dice.between(-0.55, 0.55, 2), 100.0) * BOX
     angle, (long, short) = dice.between(0, math.pi), (dice.between(0.15, 0.55), dice.between(0.06, 0.3))
     rows = _polar(1 / (long * BOX), angle), _polar(1 / (short * BOX), angle + math.pi / 2)
     return torch.cat([centre, *rows, dice.between(0, 1), dice.between(0, 0.3)], 1)
@@ -187,9 +191,10 @@ def _light(dice: _Dice, strength: float, empty: Tensor) -> Tensor:
     return torch.cat([slope, normal, offset, depth, gamma, (gain * strength).exp()], 1)
 
 
-def _sensor(dice: _Dice, augment: Augment) -> Tensor:
-    blur = dice.some(augment.blurred) * dice.between(0.4, 2.0) * dice.normal(0.3, 2).exp()
-    return torch.cat([blur, dice.some(augment.noisy) * dice.between(0, 1).square() * 0.025], 1)
+def _sensor(dice: _Dice, augment: Augment) -> tuple[Tensor, Tensor, Tensor]:
+    blurred = dice.between(0, 1)[:, 0].argsort()[: round(augment.blurred * dice.count)]
+    blur = dice.between(0.4, 2.0) * dice.normal(0.3, 2).exp()
+    return blurred, blur[blurred], 0.025 * dice.between(0, 1).square()[: round(augment.noisy * dice.count)]
 
 
 def _columns(table: Tensor, like: Tensor) -> tuple[Tensor, ...]:
@@ -205,12 +210,20 @@ def _cover(occluder: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return (8.5 - 8 * torch.addcmul(u + v, -squareness, torch.minimum(u, v))).clamp(0, 1)
 
 
+def _shrunk(tiles: Tensor, shrink: int) -> Tensor:
+    """`(N, 1, S, S)` sums over blocks."""
+    side = tiles.shape[1] // shrink * shrink
+    rows = tiles[:, 0:side:shrink, :side].float()
+    for row in range(1, shrink):
+        rows += tiles[:, row:side:shrink, :side]
+    return sum((rows[..., i::shrink] for i in range(1, shrink)), rows[..., ::shrink])[:, None]
+
+
 def _read(tiles: Tensor, x: Tensor, y: Tensor, shrink: int, padding: str) -> Tensor:
-    planes = tiles[:, None].float()
-    planes = avg_pool2d(planes, shrink) if shrink > 1 else planes
+    planes = _shrunk(tiles, shrink)
     extent = planes.shape[2] * shrink / 2
-    grid = (torch.stack([x, y], 3) + (CENTRE + 0.5 - extent)) / extent
-    return grid_sample(planes, grid, padding_mode=padding, align_corners=False)[:, 0] / 255
+    grid = torch.stack([x, y], 1).add_(CENTRE + 0.5 - extent).div_(extent).permute(0, 2, 3, 1)
+    return grid_sample(planes, grid, padding_mode=padding, align_corners=False)[:, 0].div_(255 * shrink**2)
 
 
 @fused
@@ -219,29 +232,38 @@ def _render(look: Look, views: Tensor, size: int, shrink: int) -> Tensor:
     u, v = steps.view(1, 1, -1), steps.view(1, -1, 1)
     x0, y0, a, b = _columns(views.nan_to_num(), u)
     left, top, right, bottom = _columns(look.bounds, u)
-    x, y = ((x0 + a * u) - b * v).clamp(left, right), ((y0 + b * u) + a * v).clamp(top, bottom)
+    x, y = ((x0 + a * u) - b * v).clamp_(left, right), ((y0 + b * u) + a * v).clamp_(top, bottom)
     xx, xy, _, yy = _columns(look.warp, x)
-    pixels = _read(look.tiles, torch.addcmul(xx * x, xy, y), yy * y, shrink, "border")
-    dx, dy, cos, sin, contrast, brightness = _columns(look.texture, x)
-    texture = _read(look.textures, dx + cos * x - sin * y, dy + sin * x + cos * y, 1, "reflection")
-    pixels = torch.lerp(pixels, torch.addcmul(brightness, texture, contrast), _cover(look.occluder, x, y))
+    pixels = _read(look.tiles, (xx * x).addcmul_(xy, y), yy * y, shrink, "border")
+    if occluded := len(look.textures):
+        _occlude(pixels[:occluded], look, x[:occluded], y[:occluded])
     slope_x, slope_y, normal_x, normal_y, offset, depth, gamma, gain = _columns(look.light, x)
-    shade = 1 - depth * torch.addcmul(normal_x * x - offset, normal_y, y).clamp(0, 1)
-    exponent = torch.addcmul(torch.addcmul(slope_x * x, slope_y, y), gamma, (pixels + 1e-4).log())
-    pixels = (exponent.exp() * shade * gain).clamp(max=1)
-    step = torch.hypot(a, b)
-    blur_x, blur_y, noise = _columns(look.sensor, x)
-    pixels = _blur_rows(_blur_rows(pixels, blur_x / step).transpose(1, 2), blur_y / step).transpose(1, 2)
-    grain = (torch.rand_like(pixels) - 0.5) * (noise * math.sqrt(12) / shrink)
-    return ((pixels + grain).clamp(0, 1) * WHITE).round().contiguous()
+    shade = (normal_x * x).addcmul_(normal_y, y).sub_(offset).clamp_(0, 1).mul_(-depth * gain).add_(gain)
+    pixels = pixels.add_(1e-4).log_().mul_(gamma).addcmul_(slope_x, x).addcmul_(slope_y, y)
+    pixels = pixels.exp_().mul_(shade).clamp_(max=1)
+    blurred = look.blurred
+    blur_x, blur_y = _columns(look.blur / torch.hypot(a, b)[blurred, 0], x)
+    pixels[blurred] = _blur(_blur(pixels[blurred], blur_x, 2), blur_y, 1)
+    grain = torch.rand(len(look.noise), size, size, device=views.device).sub_(0.5)
+    pixels[len(pixels) - len(grain) :].addcmul_(grain, look.noise[:, :, None] * (math.sqrt(12) / shrink))
+    return pixels.clamp_(0, 1).mul_(WHITE).round_()
 
 
-def _blur_rows(pixels: Tensor, sigma: Tensor) -> Tensor:
-    size, padded = pixels.shape[2], pad(pixels, (3, 3), "replicate")
+def _occlude(pixels: Tensor, look: Look, x: Tensor, y: Tensor) -> None:
+    dx, dy, cos, sin, contrast, brightness = _columns(look.texture[: len(x)], x)
+    texture = _read(look.textures, dx + cos * x - sin * y, dy + sin * x + cos * y, 1, "reflection")
+    pixels.lerp_(texture.mul_(contrast).add_(brightness), _cover(look.occluder[: len(x)], x, y))
+
+
+def _blur(pixels: Tensor, sigma: Tensor, axis: int) -> Tensor:
+    size = pixels.shape[axis]
+    edges = [pixels.narrow(axis, at, 1) for at in (0, size - 1)]
+    padded = torch.cat([edges[0]] * 3 + [pixels] + [edges[1]] * 3, axis)
     weights = [torch.exp(-(tap**2) / (2 * sigma.square() + 1e-6)) for tap in (1, 2, 3)]
     norm = 1 + 2 * (weights[0] + weights[1] + weights[2])
     result = pixels / norm
     for tap, weight in enumerate(weights, 1):
-        both = padded[:, :, 3 - tap : 3 - tap + size] + padded[:, :, 3 + tap : 3 + tap + size]
-        result = torch.addcmul(result, both, weight / norm)
+        result.addcmul_(
+            padded.narrow(axis, 3 - tap, size) + padded.narrow(axis, 3 + tap, size), weight / norm
+        )
     return result

@@ -1,0 +1,77 @@
+import contextlib
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgealign import Aligner, ModelError
+from edgealign.models import container as files
+from edgealign.models.container import Container, locate, read_container, write_container
+from edgealign.models.weights import open_model
+from edgealign.sources.demo import PORTRAIT_BOX, portrait
+
+FAST = locate("fast").read_bytes()
+
+
+@given(at=st.integers(0, 9000) | st.integers(0, len(FAST) - 1), bit=st.integers(0, 7), cut=st.booleans())
+def test_any_flipped_bit_or_cut_is_refused(tmp_path_factory, at, bit, cut):
+    path = tmp_path_factory.getbasetemp() / "damaged.safetensors"
+    path.write_bytes(FAST[:at] if cut else FAST[:at] + bytes([FAST[at] ^ 1 << bit]) + FAST[at + 1 :])
+    with pytest.raises(ModelError, match=r"damaged\.safetensors"):
+        open_model(path)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("fastest", "shipped models are"),
+        (".", "no model file"),
+        (None, "name or a path"),
+        ("detector", "kind"),
+    ],
+)
+def test_what_is_no_aligner_is_named(model, message):
+    with pytest.raises(ModelError, match=message):
+        Aligner(model)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
+    container = read_container("fast")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "FORMAT_VERSION", 99)
+        write_container(tmp_path / "new", container)
+    with pytest.raises(ModelError, match="upgrade edgealign"):
+        open_model(tmp_path / "new")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(files.MAX_FILE_BYTES + 1)
+    with pytest.raises(ModelError, match="limit"):
+        open_model(tmp_path / "huge")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda a: a[:-1], lambda a: a.astype(np.float64), lambda a: a * np.float32("nan"), None]
+)
+def test_an_array_that_does_not_fit_the_layout_is_named(change):
+    container = read_container("fast")
+    array = container.arrays.pop("0.2.hidden.scale")
+    if change:
+        container.arrays["0.2.hidden.scale"] = change(array)
+    with pytest.raises(ModelError, match=r"0\.2\.hidden\.scale"):
+        open_model(container)
+
+
+@given(data=st.data(), value=st.integers(-2, 300) | st.sampled_from([None, "x", 0.5, 2**40, [], True]))
+def test_any_layout_is_refused_or_runs_safely(data, value):
+    container = read_container("fast")
+    header = copy.deepcopy(container.header)
+    table = data.draw(st.sampled_from(header["stages"][0]["views"]))
+    table = data.draw(st.sampled_from([table, *table["layers"]]))
+    table[data.draw(st.sampled_from(sorted(table)))] = value
+    with contextlib.suppress(ModelError):
+        aligner = Aligner(Container(container.kind, header, container.arrays))
+        assert np.isfinite(aligner.align(portrait(), [PORTRAIT_BOX])[0].points).all()

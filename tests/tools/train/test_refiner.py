@@ -1,0 +1,50 @@
+import drawn
+import numpy as np
+import pytest
+
+from edgealign import Aligner, InputError
+from edgealign.backends import BACKENDS
+from edgealign_tools.export.cli import export
+from edgealign_tools.train.checkpoint import load_checkpoint
+from edgealign_tools.train.cli import train
+
+# Widths that fill no word. The cascade is one that has hardly trained, so there is something to refine.
+RECIPE = """
+kind = "refiner"
+cascade = "{cascade}"
+data = {{ sets = [{{ source = "{faces}" }}], validation = 4 }}
+schedule = {{ steps = 200, batch = 12, learning_rate = 0.01, validations = 1 }}
+augment = {{ roll_deg = 15, loose = 0, occluded = 0, cut = 0, lighting = 0.3, faceless = 0, tracked = 0 }}
+network = {{ size = 48, span = 0.75, widths = [6, 12, 12, 24], hidden = 10 }}
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(cartoon_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("refiner")
+    train([str(cartoon_run / "recipe.toml"), "--out", str(folder / "weak"), "--set=schedule.steps=25"])
+    export(["convert", str(folder / "weak")])
+    (folder / "r.toml").write_text(
+        RECIPE.format(cascade="weak/best.safetensors", faces=cartoon_run / "faces")
+    )
+    train([str(folder / "r.toml"), "--out", str(folder / "run")])
+    export(["convert", str(folder / "run")])
+    return folder
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_binary_stage_lowers_the_error_on_new_faces(folder, backend):
+    random = np.random.default_rng(9)
+    faces = [drawn.draw_face(random) for _ in range(30)]
+    before, after = (
+        drawn.mean_error_px(Aligner(folder / run / "best.safetensors", backend), faces)
+        for run in ("weak", "run")
+    )
+    assert after < 0.85 * before
+    assert load_checkpoint(folder / "run")["scores"]["blend"] > 0.3
+
+
+def test_the_float_twin_trains_but_does_not_export(folder, tmp_path):
+    train([str(folder / "r.toml"), "--out", str(tmp_path), "--set=binary=false", "--set=schedule.steps=2"])
+    with pytest.raises(InputError, match="cannot be exported"):
+        export(["convert", str(tmp_path)])
