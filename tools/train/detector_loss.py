@@ -15,7 +15,8 @@ def detection_losses(raw: Tensor, grid: Tensor, batch: Batch) -> dict[str, Tenso
     """`raw` is the network's `(batch, cells, 5)`, and `grid` is `edgealign.detection.cells`.
 
     Cells at the middle of a face must find it. The other cells on it learn its box, and may fire as long
-    as that box is right, since suppression then removes it. Cells on no face must stay quiet.
+    as that box is right, since suppression then removes it. On a face that need not be found, they may fire
+    with a box that is not much larger than it. Cells on no face must stay quiet.
     """
     centres, strides = grid[:, :2], grid[:, 2:]
     sample = torch.arange(len(raw), device=raw.device)[:, None]
@@ -39,13 +40,16 @@ def detection_losses(raw: Tensor, grid: Tensor, batch: Batch) -> dict[str, Tenso
 
     shift = (centres + raw[..., 1:3] * strides - face[..., :2]) / torch.maximum(size, strides)
     box_error = (2 * shift.abs() + (raw[..., 3:] - (size / strides).log()).abs()).sum(-1)
-    excused = on_face & (~learnable | (box_error.detach() < 0.9))
+    within = (raw[..., 3:].detach() < (1.5 * size / strides).log()).all(-1)
+    excused = on_face & torch.where(learnable, box_error.detach() < 0.8, within)
     negative = ~positive & ~excused & (on_face | batch.complete[sample, row, column])
 
     count = positive.sum().clamp(min=1)
     score_error = F.binary_cross_entropy_with_logits(raw[..., 0], positive.float(), reduction="none")
+    # Samples are far richer in faces than real scenes are, so a confident false find costs extra.
+    score_weight = positive + negative * (1 + 3 * raw[..., 0].detach().sigmoid())
     box_weight = 0.8 * positive + 0.2 * (on_face & suits & (seen[..., 2:].prod(-1) > 0.2 * size.prod(-1)))
     return {
-        "score": (score_error * (positive | negative)).sum() / count,
+        "score": (score_error * score_weight).sum() / count,
         "box": 0.5 * (box_error * box_weight).sum() / count,
     }

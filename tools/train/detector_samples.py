@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgealign.detection import MIN_CONTRAST
+from edgealign.detection import MIN_CONTRAST, SIDE
 from edgealign_tools.train.detector_pool import OCTAVES, Pool
 
 SMALLEST_SUBJECT = 18.0
@@ -94,14 +94,16 @@ def _choose_views(pool: Pool, low: Tensor, high: Tensor) -> _Views:
     picture, chosen = pool.subject_picture[subject], pool.subjects[subject]
     complete = pool.complete[picture]
     anywhere = torch.rand_like(extent) * pool.octaves[picture][..., 0, 1:]
-    wanders = complete & (_chance(tiles, 0.15) | ~pool.learnable[picture].any(-1))
+    wanders = complete & (_chance(tiles, 0.25) | ~pool.learnable[picture].any(-1))
     source = torch.where(wanders[..., None], anywhere, chosen[..., :2])
 
     most_zoom = (chosen[..., 2] / SHARP_FACE).clamp(1.2, MAX_ZOOM)
     largest = torch.minimum(1.35 * extent.prod(-1).sqrt(), most_zoom * chosen[..., 2]).clamp(min=24)
     smallest = torch.where(complete, tiles + SMALLEST_SUBJECT, tiles + SMALLEST_PORTRAIT)
     size = smallest * (largest / smallest) ** torch.rand_like(tiles)
-    zoom = (size / chosen[..., 2])[..., None] * _uniform(extent, -0.1, 0.1).exp()
+    # A view of no subject is a wide one, whose sharp clutter is what the runtime mostly sees.
+    wide = SIDE / pool.octaves[picture][..., 0, 1:].amax(-1) * _uniform(tiles, -0.3, 0.7).exp()
+    zoom = torch.where(wanders, wide, size / chosen[..., 2])[..., None] * _uniform(extent, -0.1, 0.1).exp()
     zoom = torch.stack([torch.where(_chance(tiles, 0.5), -zoom[..., 0], zoom[..., 0]), zoom[..., 1]], dim=-1)
     wide_roll = _uniform(tiles, -MAX_ROLL_DEG, MAX_ROLL_DEG)
     roll = torch.where(_chance(tiles, 0.3), wide_roll, 7 * torch.randn_like(tiles)) * (math.pi / 180)
