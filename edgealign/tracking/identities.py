@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from edgealign.tracking.look import likeness, take_look, updated
+from edgealign.tracking.look import likeness, likeness_of_best_half, take_look, updated
 from edgealign.tracking.track import Place, Seen, Sighting, Track
 
 SAME_PLACE = 0.45  # in face sizes; of two faces this close, one is hidden
@@ -14,6 +14,7 @@ CLEAR_QUALITY = 0.7
 # A face where it was expected need only look roughly the same. One that leapt there must look much the same.
 MIN_LIKENESS, LEAP_LIKENESS = 0.45, 0.75
 LEAP, LEAP_S = 0.35, 0.4  # so far in face sizes, in much less than this time
+HALF_DISCOUNT = 0.35  # a hand or mask leaves half a face alike, but halves of strangers agree more often too
 LIKENESS_WEIGHT = 2.0
 HIDDEN_COST = 0.25  # of two that fit alike, the face that was in view stays in view
 # How far a face can be from where it was, in face sizes: at once, for each second unseen, and at most.
@@ -59,12 +60,10 @@ def is_newcomer(sighting: Sighting, seen: Seen, missing: list[Track], elapsed_s:
     """Whether a face that no track claimed is new. One partly hidden, near a missing face, must wait."""
     if is_taken(sighting, seen.values()):
         return False
+    near = [track for track in missing if in_reach(track, sighting, elapsed_s)]
     if is_covered(sighting, seen):
-        return not any(in_reach(track, sighting, elapsed_s) for track in missing)
-    return sighting.quality >= CLEAR_QUALITY or all(
-        sighting.distance(track.expected(elapsed_s)) >= SAME_PLACE or track.hidden_s > LEAP_S
-        for track in missing
-    )
+        return not near
+    return sighting.quality >= CLEAR_QUALITY or all(track.hidden_s > LEAP_S for track in near)
 
 
 def assign(
@@ -79,6 +78,8 @@ def assign(
         look = take_look(image, sighting.fit)
         for track in near:
             alike = likeness(track.look, look)
+            if alike < 1 - HALF_DISCOUNT:
+                alike = max(alike, likeness_of_best_half(track.look, look, sighting.fit) - HALF_DISCOUNT)
             distance = sighting.distance(track.expected(elapsed_s))
             leap = min(distance / LEAP, 1) * math.exp(-(track.hidden_s + elapsed_s) / LEAP_S)
             if alike >= MIN_LIKENESS + leap * (LEAP_LIKENESS - MIN_LIKENESS):

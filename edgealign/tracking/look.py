@@ -51,6 +51,13 @@ def likeness(first: Look, second: Look) -> float:
     return shared / spread if spread > 0 else 0.0
 
 
+def likeness_of_best_half(old: Look, new: Look, fit: Fit) -> float:
+    """The likeness of the left, right, upper or lower half of `fit`, which `new` was taken from."""
+    places = _blend(len(fit.points)) @ fit.points
+    before = (places < places.mean(axis=0)).T
+    return max(likeness(old, Look(new.brightness, new.weights * half + 1e-9)) for half in (*before, *~before))
+
+
 @functools.lru_cache(maxsize=8)
 def _blend(count: int) -> np.ndarray:
     """`(SAMPLES, count)`: each row picks a place on the line between two points."""
