@@ -65,10 +65,8 @@ def main() -> None:
         folder = Path(name)
         write_set(folder / "train.csv", read_set("300w", arguments.data)[::14][:200])
         write_set(folder / "test.csv", read_set("300w_private", arguments.data))
-        (folder / "tuned.toml").write_text(
-            f'extends = "fine-tune"\ndata.sets = [{{ source = "train.csv" }}]\nschedule.steps = {arguments.steps}'
-        )
-        train([str(folder / "tuned.toml"), "--out", name])
+        (folder / "tuned.toml").write_text('extends = "fine-tune"\ndata.sets = [{ source = "train.csv" }]')
+        train([str(folder / "tuned.toml"), "--out", name, "--set", f"schedule.steps={arguments.steps}"])
         export(["convert", name, "-o", str(folder / "tuned.safetensors")])
         evaluate(["fast", str(folder / "tuned.safetensors"), "--set", str(folder / "test.csv")])
 

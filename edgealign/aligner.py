@@ -25,7 +25,7 @@ MAX_BOXES = 100_000
 MAX_COORDINATE = 1e6
 MIN_CONFIDENCE = 0.1  # below this, what the detector found is no face, or one that cannot be aligned
 _UINT8 = np.dtype(np.uint8)
-_REGION_SIDES = 1.75  # how far from a box's centre the stages may look
+_REGION_SIDES = 2.0  # how far from a box's centre the stages may look
 
 
 class Aligner:
@@ -48,7 +48,7 @@ class Aligner:
         self.camera, self.scheme = camera, opened.scheme
         self.mean_shape = opened.cascade.shape_in_box  # the mean face, in a box of side 1 about the origin
         self._container, self._detector, self._rgb = opened.container, detector, color == "rgb"
-        self._cascade = Cascade(opened.cascade, runner)
+        self._cascade = Cascade(opened.cascade, opened.scheme.mirror, runner)
         self._refiners = [Refiner(weights, runner) for weights in opened.refiners]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,7 +64,7 @@ class Aligner:
         return self._detector
 
     def align(self, image: np.ndarray, boxes: Sequence[Any] | np.ndarray | None = None) -> list[Face]:
-        """One face for each `(x0, y0, x1, y1)` box, in order. With no boxes, the faces found, largest first."""
+        """A face for each `(x0, y0, x1, y1)` box, in order. With no boxes, those found, largest first."""
         picture = check_image(image)
         if boxes is None:
             return self._find(image, picture)
@@ -123,7 +123,7 @@ class Aligner:
         return fit
 
     def _fit_deep(self, picture: np.ndarray, square: Square | None, start: Any) -> Fit:
-        around = square or (*start.mean(0).tolist(), float(np.ptp(start, axis=0).max()), 0.0)
+        around = square or _square_around(start)
         region, corner, moved = self._eight_bit_region(picture, around)
         fit = self._fit(region, moved) if square else self._fit(region, None, start - corner)
         return fit._replace(points=fit.points + corner)
@@ -145,6 +145,11 @@ def _is_same(face: Face, other: Face) -> bool:
     """Two of the detector's boxes can lead to one face."""
     reach = 0.2 * max(face.box[2] - face.box[0], face.box[3] - face.box[1])
     return all(abs(a - b) < reach for a, b in zip(face.box, other.box, strict=True))
+
+
+def _square_around(points: np.ndarray) -> Square:
+    x, y = points.mean(0).tolist()
+    return x, y, float(np.ptp(points, axis=0).max()), 0.0
 
 
 def _box_list(boxes: Any) -> list[Any] | tuple[Any, ...]:

@@ -8,7 +8,7 @@ import pytest
 from edgealign import Aligner, InputError
 from edgealign.aligner import MAX_BOXES
 from edgealign.backends import BACKENDS
-from edgealign.models.container import shipped_names
+from edgealign.models.container import read_container, shipped_names
 from edgealign.sources.demo import PORTRAIT_BOX, portrait
 
 MODELS = [name for name in shipped_names() if name != "detector"]
@@ -75,7 +75,8 @@ def test_a_start_from_a_moved_shape_returns_to_the_face_and_leaves_the_start_alo
     np.testing.assert_array_equal(start, kept)
 
 
-def test_the_layers_close_in_on_the_result(aligner):
+def test_the_layers_close_in_on_the_result():
+    aligner = variant(second_look=False)
     shapes = aligner.layer_shapes(portrait(), PORTRAIT_BOX)
     np.testing.assert_array_equal(shapes[-1], aligner.fit_box(portrait(), PORTRAIT_BOX).points)
     left = np.linalg.norm(shapes - shapes[-1], axis=2).mean(1)
@@ -112,3 +113,30 @@ def test_no_picture_box_or_shape_reads_out_of_bounds():
     subprocess.run(
         [sys.executable, "-c", FUZZ, *MODELS], env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, check=True
     )
+
+
+def variant(**changes):
+    container = read_container("fast")
+    container.header["stages"][0] |= changes
+    return Aligner(container)
+
+
+def test_only_a_far_box_earns_a_second_look(aligner):
+    once, points = variant(second_look=False), aligner.fit_box(portrait(), PORTRAIT_BOX).points
+    near = np.concatenate([points.min(0), points.max(0)])
+    far = near + (near[2] - near[0]) * np.array([0.05, 0, 0.35, 0.3])
+    results = [[each.fit_box(portrait(), box).points for each in (aligner, once)] for box in (near, far)]
+    np.testing.assert_array_equal(*results[0])
+    twice_error, once_error = np.linalg.norm(np.array(results[1]) - results[0][0], axis=2).mean(1)
+    assert twice_error < once_error
+
+
+def test_mirror_averaging_equals_a_run_on_the_flipped_picture():
+    once, grey = variant(second_look=False), portrait()[:256, :320, 1].copy()
+    first, mirror = once.fit_box(grey, PORTRAIT_BOX).points, list(once.scheme.mirror)
+    x, y, side, roll = once._cascade._own_square()
+    box = 319 - x - side / 2, y - side / 2, 319 - x + side / 2, y + side / 2
+    second = once.fit_box(grey[:, ::-1], box, -np.degrees(roll)).points[mirror] * (-1, 1) + (319, 0)
+    averaged = variant(second_look=False, mirror_average=True).fit_box(grey, PORTRAIT_BOX).points
+    assert np.abs(second - first).max() > 0.5
+    np.testing.assert_allclose(averaged, (first + second) / 2, atol=0.1)

@@ -36,7 +36,10 @@ def _regressor(weights: RegressorWeights) -> Regressor:
 def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:
     strides = [convolution.stride for convolution in weights.layout.convolutions()]
     convolutions = [_convolution(*pair) for pair in zip(weights.convolutions, strides, strict=True)]
-    hidden_signs, output = weights.hidden.signs().reshape(len(weights.hidden.bias), -1), weights.output.as_float()
+    hidden_signs, output = (
+        weights.hidden.signs().reshape(len(weights.hidden.bias), -1),
+        weights.output.as_float(),
+    )
 
     def network(pixels: np.ndarray, cells: np.ndarray, shape: np.ndarray) -> np.ndarray:
         patches = _patches(pixels[:, :, None], STEM_TAPS, 2)
@@ -86,7 +89,9 @@ def _convolution(layer: BinaryLayer, stride: int) -> Callable[[np.ndarray], np.n
     filters = layer.signs().reshape(len(layer.bias), -1).T
 
     def convolve(values: np.ndarray) -> np.ndarray:
-        patches = _patches(np.pad(_signs(values, layer), ((1, 1), (1, 1), (0, 0)), constant_values=-1), 3, stride)
+        patches = _patches(
+            np.pad(_signs(values, layer), ((1, 1), (1, 1), (0, 0)), constant_values=-1), 3, stride
+        )
         side = len(patches)
         sums = (patches.reshape(side * side, -1) @ filters).reshape(side, side, -1)
         shortcut = values.reshape(side, stride, side, stride, -1).mean((1, 3))

@@ -20,7 +20,7 @@ from edgealign.kernels.features import (
     maps_length,
     unsigned_hog,
 )
-from edgealign.kernels.vector import aligned
+from edgealign.kernels.vector import aligned, load, store, take
 
 MIN_SHOWN = 0.25  # with fewer of its points inside the picture, a face has no confidence
 SHAPE_GAIN = 16.0  # a regressor sees the shape's distance from the mean shape, in face sides times this
@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
     values: np.ndarray  # a regressor's inputs, then its outputs
     centres: np.ndarray
     shapes: np.ndarray  # (layers + 1, 2 P) in the picture's pixels: the start, then each layer's result
-    frame: np.ndarray  # the current view
+    frame: np.ndarray  # the current view; in the end, the result's square, as a view of one pixel
 
 
 def make_scratch(plan: np.ndarray, point_count: int) -> Scratch:
@@ -63,7 +63,7 @@ def make_scratch(plan: np.ndarray, point_count: int) -> Scratch:
 def _shared_arguments() -> tuple[Any, ...]:
     plan = np.zeros(1, LAYER)
     model = numba.typeof(plan), types.float32[::1], numba.typeof(make_scratch(plan, 1))
-    start = PICTURE, types.boolean, types.int64, *[types.float64] * 4
+    start = PICTURE, types.boolean, types.int64, types.boolean, *[types.float64] * 4
     return *model, *start, types.float32[:, ::1], types.float32[::1]
 
 
@@ -88,6 +88,7 @@ def _look(
     rgb: bool,
     t: int,
     fresh: bool,
+    mirrored: bool,
 ) -> None:
     """Make the crop and maps of layer `t`. A `fresh` view, or one that follows, is placed by the shape."""
     layer, held = plan[t], scratch.frame
@@ -99,11 +100,22 @@ def _look(
         zoom = plan[t - 1].size * plan[t - 1].span / (layer.size * layer.span)
         held[2], held[3] = held[2] * zoom, held[3] * zoom
     rough = layer.size < plan[len(plan) - 1].size
-    view = (held[0], held[1], held[2], held[3])
-    crop_view(image, rgb, view, layer.size, rough, scratch.canvas)
+    x, b = (image.shape[1] - 1 - held[0], -held[3]) if mirrored else (held[0], held[3])
+    crop_view(image, rgb, (x, held[1], held[2], b), layer.size, rough, scratch.canvas)
+    if mirrored:
+        _flip(scratch.canvas.crop, layer.size)
     integral_maps(scratch.canvas.crop, layer.size, scratch.canvas.line, scratch.maps)
     if layer.blur:
         blur_maps(scratch.maps, layer.size, layer.blur)
+
+
+@inner
+def _flip(crop: np.ndarray, size: int) -> None:
+    for row in range(0, size * size, size):
+        for x in range(0, size // 2, 8):
+            left, right = load(crop, row + x, 8), load(crop, row + size - 8 - x, 8)
+            store(crop, row + x, take(right, 7, -1, 8))
+            store(crop, row + size - 8 - x, take(left, 7, -1, 8))
 
 
 @inner
@@ -119,7 +131,12 @@ def _describe(plan: np.ndarray, scratch: Scratch, t: int) -> None:
         integral_sift(scratch.maps, layer.size, centres, layer.cells, layer.cell_px, sums, descriptors)
     else:
         unsigned_hog(
-            scratch.canvas.crop, layer.size, layer.hog_bins, layer.cell_px, scratch.values, scratch.descriptors
+            scratch.canvas.crop,
+            layer.size,
+            layer.hog_bins,
+            layer.cell_px,
+            scratch.values,
+            scratch.descriptors,
         )
 
 
@@ -186,11 +203,19 @@ def _advance(plan: np.ndarray, scratch: Scratch, t: int) -> None:
 
 
 @inner
-def _finish(scratch: Scratch, image: np.ndarray, points: np.ndarray, point_confidence: np.ndarray) -> float:
+def _finish(
+    mean_shape: np.ndarray,
+    scratch: Scratch,
+    image: np.ndarray,
+    points: np.ndarray,
+    point_confidence: np.ndarray,
+) -> float:
     """After its shape, the last regressor gives a logit for each point and then one for the face."""
     count, shape = len(points), scratch.shapes[len(scratch.shapes) - 1]
     for i in range(count):
         points[i, 0], points[i, 1] = shape[2 * i], shape[2 * i + 1]
+    held = scratch.frame
+    held[0], held[1], held[2], held[3] = view_of_shape(shape, mean_shape, 1, 1.0)
     shown = believe(scratch.values[2 * count :], points, image, point_confidence)
     return 1 / (1 + math.exp(-scratch.values[3 * count])) if shown >= MIN_SHOWN * count else 0.0
 
@@ -215,6 +240,7 @@ def _observe(
     image: np.ndarray,
     rgb: bool,
     first: int,
+    mirrored: bool,
     x: float,
     y: float,
     side: float,
@@ -228,7 +254,7 @@ def _observe(
         for i in range(len(points)):
             scratch.shapes[t, 2 * i], scratch.shapes[t, 2 * i + 1] = points[i, 0], points[i, 1]
     if t == first or plan[t].opens_view:
-        _look(plan, mean_shape, scratch, image, rgb, t, t == first and not side > 0)
+        _look(plan, mean_shape, scratch, image, rgb, t, t == first and not side > 0, mirrored)
     _describe(plan, scratch, t)
 
 
@@ -242,6 +268,7 @@ def run_cascade(
     image: np.ndarray,
     rgb: bool,
     first: int,
+    mirrored: bool,
     x: float,
     y: float,
     side: float,
@@ -249,12 +276,15 @@ def run_cascade(
     points: np.ndarray,
     point_confidence: np.ndarray,
 ) -> float:
-    """Run from a box if `side` is positive, else from the shape in `points` and from layer `first`."""
+    """Run from a box if `side` is positive, else from the shape in `points` and from layer `first`.
+
+    If `mirrored`, it sees the picture's mirror image, and coordinates in and out are that image's.
+    """
     for t in range(first, len(plan)):
-        _observe(plan, mean_shape, scratch, image, rgb, first, x, y, side, roll, points, t)
+        _observe(plan, mean_shape, scratch, image, rgb, first, mirrored, x, y, side, roll, points, t)
         _regress(plan, mean_shape, scratch, t, weights, factors)
         _advance(plan, scratch, t)
-    return _finish(scratch, image, points, point_confidence)
+    return _finish(mean_shape, scratch, image, points, point_confidence)
 
 
 @entry_point(lambda: types.float64(*_shared_arguments(), types.int64))
@@ -265,6 +295,7 @@ def step_cascade(
     image: np.ndarray,
     rgb: bool,
     first: int,
+    mirrored: bool,
     x: float,
     y: float,
     side: float,
@@ -281,8 +312,8 @@ def step_cascade(
     if t > first:
         _advance(plan, scratch, t - 1)
     if t == len(plan):
-        return _finish(scratch, image, points, point_confidence)
-    _observe(plan, mean_shape, scratch, image, rgb, first, x, y, side, roll, points, t)
+        return _finish(mean_shape, scratch, image, points, point_confidence)
+    _observe(plan, mean_shape, scratch, image, rgb, first, mirrored, x, y, side, roll, points, t)
     _unpack_descriptors(scratch, plan[t].groups * plan[t].values)
     _append_shape(plan, mean_shape, scratch, t, plan[t].groups * plan[t].values)
     return 0.0

@@ -116,7 +116,9 @@ def conclude(
         points[i, 0] += share * (view[2] * dx - view[3] * dy)
         points[i, 1] += share * (view[3] * dx + view[2] * dy)
         earlier = clamp(math.log(point_confidence[i] / (1.0 - point_confidence[i])), -MAX_LOGIT, MAX_LOGIT)
-        logits[i] = trust[0] * earlier + trust[1] * logits[i] + trust[2] * math.sqrt(dx * dx + dy * dy) + trust[3]
+        logits[i] = (
+            trust[0] * earlier + trust[1] * logits[i] + trust[2] * math.sqrt(dx * dx + dy * dy) + trust[3]
+        )
     believe(logits, points, image, point_confidence)
 
 
@@ -152,7 +154,9 @@ def _pool(fine: np.ndarray, width: int, coarse: np.ndarray, coarse_width: int, s
                 source, target = fine[at:], coarse[(y * side + x) * coarse_depth + start :]
                 for c in range(width):
                     upper = source[uint32(c)] + source[uint32(depth + c)]
-                    target[c] = (upper + source[uint32(below + c)] + source[uint32(below + depth + c)]) * float32(0.25)
+                    target[c] = (
+                        upper + source[uint32(below + c)] + source[uint32(below + depth + c)]
+                    ) * float32(0.25)
 
 
 @inner
@@ -177,13 +181,21 @@ def _features(net: Packed, buffers: Buffers, pixels: np.ndarray) -> None:
         scale, stride = (1, 1) if last else (1 + layer // 2, 2 - layer % 2)
         if last:
             for coarse in range(3, 1, -1):
-                _merge(scales[coarse - 1], net.widths[coarse - 1], scales[coarse], net.widths[coarse], half >> coarse)
+                _merge(
+                    scales[coarse - 1],
+                    net.widths[coarse - 1],
+                    scales[coarse],
+                    net.widths[coarse],
+                    half >> coarse,
+                )
         if stride == 2:
             _pool(scales[scale - 1], net.widths[scale - 1], scales[scale], net.widths[scale], half >> scale)
         side, thresholds = half >> scale, net.thresholds[layer]
         pack_picture(scales[scale + 1 - stride], side * stride, thresholds, buffers.words)
         depth = len(thresholds) // 8
-        binary_convolution(buffers.packed, depth, side, stride, net.signs[layer], net.factors[layer], scales[scale])
+        binary_convolution(
+            buffers.packed, depth, side, stride, net.signs[layer], net.factors[layer], scales[scale]
+        )
 
 
 @inner
@@ -227,17 +239,28 @@ def _network_signature() -> Any:
     parts = (floats,) * layers, (octets,) * layers, (floats,) * layers
     net = Packed((0, 0, 0, 0), floats, *parts, floats, floats, 0, np.zeros(1, np.int8), floats)
     integers = np.zeros(1, np.int16), np.zeros(1, np.int32)
-    buffers = Buffers((floats,) * 4, np.zeros(1, np.uint64), octets, floats[:, None].copy(), floats, *integers)
+    buffers = Buffers(
+        (floats,) * 4, np.zeros(1, np.uint64), octets, floats[:, None].copy(), floats, *integers
+    )
     return types.void(numba.typeof(net), numba.typeof(buffers), *_INPUTS, _FLOATS)
 
 
 @entry_point(_network_signature)
 def run_network(
-    net: Packed, buffers: Buffers, pixels: np.ndarray, cells: np.ndarray, shape: np.ndarray, outputs: np.ndarray
+    net: Packed,
+    buffers: Buffers,
+    pixels: np.ndarray,
+    cells: np.ndarray,
+    shape: np.ndarray,
+    outputs: np.ndarray,
 ) -> None:
     """From `prepare`'s inputs to `conclude`'s outputs."""
     _features(net, buffers, pixels)
-    count, side, thresholds = len(cells) // 2, (len(pixels) - 2) // HEATMAP_STRIDE, net.thresholds[CONVOLUTIONS]
+    count, side, thresholds = (
+        len(cells) // 2,
+        (len(pixels) - 2) // HEATMAP_STRIDE,
+        net.thresholds[CONVOLUTIONS],
+    )
     values, spreads = buffers.values, outputs[2 * count :]
     for point in range(count):
         at, dx, dy, spread = _read_heatmap(net, buffers, side, point, cells[2 * point], cells[2 * point + 1])
@@ -248,6 +271,8 @@ def run_network(
     for i in range(5 * count):
         values[net.hidden + i] = outputs[i] if i < 3 * count else shape[i - 3 * count]
     inputs, width = net.hidden + 5 * count, len(net.output_factors) // 2
-    dense(values, inputs, width, False, net.output_weights, net.output_factors, buffers.levels, buffers.integers)
+    dense(
+        values, inputs, width, False, net.output_weights, net.output_factors, buffers.levels, buffers.integers
+    )
     for i in range(3 * count):
         outputs[i] = outputs[i] + CORRECTION_GAIN * values[i] if i < 2 * count else values[i]

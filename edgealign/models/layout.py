@@ -45,6 +45,8 @@ class Sizes(NamedTuple):
 
 class CascadeLayout(Settings, frozen=True, tag="cascade"):
     views: Annotated[tuple[View, ...], Meta(min_length=1, max_length=4)]
+    second_look: bool = True  # run again from the result's own box, if the given one was far from it
+    mirror_average: bool = False  # run on the mirror image too, and take the mean
 
     def __post_init__(self) -> None:
         if any(layer.hog_bins for _, layer in self.layers()[1:]):
@@ -82,7 +84,7 @@ class Convolution(NamedTuple):
 
 
 class RefinerLayout(Settings, frozen=True, tag="refiner"):
-    """The binarized CNN: a real convolution, seven binary ones on three scales, heatmaps, two dense layers."""
+    """The binarized CNN: a real convolution, seven binary ones, heatmaps and two dense layers."""
 
     size: CropSize = 96
     span: Span = 0.8

@@ -96,6 +96,8 @@ def open_model(model: str | os.PathLike[str] | Container) -> Model:
     later = [layout for layout in rest if isinstance(layout, RefinerLayout)]
     if not isinstance(first, CascadeLayout) or len(later) < len(rest):
         raise ModelError(f"{name} is damaged: its stages are not a cascade followed by refiners")
+    if first.mirror_average and not header.scheme.mirror:
+        raise ModelError(f"{name} is damaged: its scheme has no mirror pairs")
     count = header.scheme.count
     refiners = [_refiner(layout, count, arrays) for layout, arrays in zip(later, readers[1:], strict=True)]
     return Model(header.scheme, _cascade(first, count, readers[0]), refiners, container)

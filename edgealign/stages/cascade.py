@@ -1,5 +1,6 @@
 """The Deep Regression cascade as a stage: from a box, or from an earlier shape, to a fit."""
 
+import math
 import threading
 from types import ModuleType
 
@@ -12,6 +13,8 @@ from edgealign.models.weights import CascadeWeights
 
 Square = tuple[float, float, float, float]  # the centre's x and y, the side, and the roll in radians
 _NO_BOX = (0.0, 0.0, 0.0, 0.0)
+# A box this far from the face's own earns a second look.
+FAR_SHIFT, FAR_SCALE, FAR_ROLL_COSINE = 0.09, 1.2, math.cos(math.radians(25))
 
 
 class _ThreadScratch(threading.local):
@@ -24,27 +27,38 @@ class _ThreadScratch(threading.local):
 class Cascade:
     """Pictures are checked `(H, W, channels)` uint8. Threads may share a stage."""
 
-    def __init__(self, weights: CascadeWeights, backend: ModuleType) -> None:
-        self._count = len(weights.mean_shape)
-        self._plan = make_plan(weights.layout, self._count)
+    def __init__(self, weights: CascadeWeights, mirror: tuple[int, ...], backend: ModuleType) -> None:
+        layout, self._count = weights.layout, len(weights.mean_shape)
+        self._plan = make_plan(layout, self._count)
         self._mean_shape = weights.mean_shape.flatten()
-        self._first_tracking_layer = weights.layout.first_tracking_layer()
+        self._first_tracking_layer, self._second_look = layout.first_tracking_layer(), layout.second_look
+        self._mirror = np.array(mirror)
+        self._mirror_average = layout.mirror_average
+        low, high = weights.shape_in_box.min(0), weights.shape_in_box.max(0)
+        self._usual_side = max(float((high - low).max()), 1e-3)
+        self._usual_centre = complex(*((low + high) / 2).tolist())
         self._run = backend.cascade(weights)
         self._thread = _ThreadScratch(self._plan, self._count)
 
     def from_box(self, picture: np.ndarray, rgb: bool, square: Square) -> Fit:
-        return self._fit(picture, rgb, 0, square, np.empty((self._count, 2), np.float32))
+        fit = self._fit(picture, rgb, 0, square, np.empty((self._count, 2), np.float32))
+        if self._second_look and _is_far(square, own := self._own_square()):
+            points, trust, confidence = self._fit(picture, rgb, 0, own, fit.points)
+            # On what is no face, a second look settles wherever looks most like one: both have a say.
+            fit = Fit(points, trust, math.sqrt(confidence * fit.confidence))
+        return self._with_mirror_image(picture, rgb, fit) if self._mirror_average else fit
 
     def from_shape(self, picture: np.ndarray, rgb: bool, points: np.ndarray) -> Fit:
-        """Overwrites `points`, which are packed float32, and returns them in the fit."""
-        return self._fit(picture, rgb, self._first_tracking_layer, _NO_BOX, points)
+        """Overwrites `points`, which are packed float32."""
+        fit = self._fit(picture, rgb, self._first_tracking_layer, _NO_BOX, points)
+        return self._with_mirror_image(picture, rgb, fit) if self._mirror_average else fit
 
     def layer_shapes(
         self, picture: np.ndarray, rgb: bool, square: Square, starts: np.ndarray | None
     ) -> np.ndarray:
-        """Each layer's shape. With `starts`, a view that follows the shape follows the one given there."""
+        """Each layer's shape in one look. With `starts`, a view follows the shape that is given there."""
         history = self._thread.scratch.shapes[1:].reshape(-1, self._count, 2)
-        self.from_box(picture, rgb, square)
+        self._fit(picture, rgb, 0, square, np.empty((self._count, 2), np.float32))
         shapes = history.copy()
         if starts is not None:
             for t in np.flatnonzero(self._plan["opens_view"] & self._plan["follows_shape"]).tolist():
@@ -52,10 +66,42 @@ class Cascade:
                 shapes[t:] = history[t:]
         return shapes
 
-    def _fit(self, picture: np.ndarray, rgb: bool, first: int, square: Square, points: np.ndarray) -> Fit:
-        trust = np.empty(self._count, np.float32)
-        scratch = self._thread.scratch
+    def _fit(
+        self,
+        picture: np.ndarray,
+        rgb: bool,
+        first: int,
+        square: Square,
+        points: np.ndarray,
+        mirrored: bool = False,
+    ) -> Fit:
+        trust, scratch = np.empty(self._count, np.float32), self._thread.scratch
         confidence = self._run(
-            self._plan, self._mean_shape, scratch, picture, rgb, first, *square, points, trust
+            self._plan, self._mean_shape, scratch, picture, rgb, first, mirrored, *square, points, trust
         )
         return Fit(points, trust, confidence)
+
+    def _own_square(self) -> Square:
+        """The box in which this thread's last result would lie as the mean face does."""
+        x, y, a, b = self._thread.scratch.frame.tolist()
+        axis = complex(a, b) / self._usual_side
+        centre = complex(x, y) - axis * self._usual_centre
+        return centre.real, centre.imag, abs(axis), math.atan2(b, a)
+
+    def _with_mirror_image(self, picture: np.ndarray, rgb: bool, fit: Fit) -> Fit:
+        (x, y, side, roll), right = self._own_square(), picture.shape[1] - 1
+        other = self._fit(picture, rgb, 0, (right - x, y, side, -roll), np.empty_like(fit.points), True)
+        other.points[:, 0] = right - other.points[:, 0]
+        return Fit(
+            (fit.points + other.points.take(self._mirror, 0)) / 2,
+            (fit.point_confidence + other.point_confidence.take(self._mirror)) / 2,
+            (fit.confidence + other.confidence) / 2,
+        )
+
+
+def _is_far(given: Square, own: Square) -> bool:
+    return (
+        math.hypot(given[0] - own[0], given[1] - own[1]) > FAR_SHIFT * own[2]
+        or not 1 / FAR_SCALE < given[2] / own[2] < FAR_SCALE
+        or math.cos(given[3] - own[3]) < FAR_ROLL_COSINE
+    )

@@ -22,7 +22,11 @@ FLOAT_TOLERANCE = 1.0  # for int8 weights against the checkpoint's floats
 def _earlier_stages(checkpoint: dict[str, Any]) -> Container:
     """A refiner's checkpoint carries its cascade, already converted."""
     carried = checkpoint.get("cascade", {"stages": [], "origin": [], "arrays": {}})
-    header = {"scheme": checkpoint["facts"]["scheme"], "stages": carried["stages"], "origin": carried["origin"]}
+    header = {
+        "scheme": checkpoint["facts"]["scheme"],
+        "stages": carried["stages"],
+        "origin": carried["origin"],
+    }
     return Container(KIND, header, {name: array.numpy() for name, array in carried["arrays"].items()})
 
 
@@ -30,7 +34,9 @@ def convert(checkpoint: dict[str, Any]) -> Container:
     facts, earlier = checkpoint["facts"], _earlier_stages(checkpoint)
     stage: Any = cascade if facts["kind"] == "cascade" else refiner
     own = stage.to_arrays(stage.from_checkpoint(checkpoint))
-    arrays = earlier.arrays | {f"{len(earlier.header['stages'])}.{name}": array for name, array in own.items()}
+    arrays = earlier.arrays | {
+        f"{len(earlier.header['stages'])}.{name}": array for name, array in own.items()
+    }
     origin = {key: value for key, value in facts.items() if key not in ("scheme", "layout")}
     origin |= {"validation": checkpoint.get("scores"), "steps": checkpoint.get("step")}
     header = earlier.header | {

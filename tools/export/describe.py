@@ -7,9 +7,8 @@ from edgealign.models.container import FORMAT_VERSION, locate, read_container
 
 def describe(model: str) -> str:
     container, path = read_container(model), locate(model)
-    lines = [
-        f"{path}: {container.kind}, format {FORMAT_VERSION}, {path.stat().st_size / 1e6:.2f} MB, checksum good"
-    ]
+    megabytes = path.stat().st_size / 1e6
+    lines = [f"{path}: {container.kind}, format {FORMAT_VERSION}, {megabytes:.2f} MB, checksum good"]
     for key, value in container.header.items():
         lines += ["", f"{key}:", *_outline(value, "  ")]
     lines += ["", "arrays:"]

@@ -43,7 +43,7 @@ def self_test_samples() -> Samples:
 
 
 def users_faces(folder: Path) -> Samples:
-    """The faces that the shipped detector finds in a folder's pictures, each cut out with its surroundings."""
+    """The faces that the shipped detector finds in a folder, each cut out with its surroundings."""
     detector, pictures, boxes = Detector(), [], []
     for labelled in read_pictures(folder):
         grey = to_grey(check_image(read_image(labelled.path)), "bgr")

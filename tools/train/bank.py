@@ -91,7 +91,8 @@ class Bank:
         return {"scheme": msgspec.to_builtins(self.scheme), "faces": trained, "labels_sha256": self.digest}
 
     def _add_faces(self, data: Data, places: Places) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        points, rows = [], []
+        points: list[np.ndarray] = []
+        rows = []
         for number, face_set in enumerate(data.sets):
             before = len(points)
             for tile in face_tiles(face_set, places):

@@ -18,12 +18,14 @@ from edgealign_tools.train.bank import Bank, Places, Share
 from edgealign_tools.train.cascade_network import CascadeNetwork, Pass
 from edgealign_tools.train.face_task import EYELID_WEIGHT, FaceRecipe, FaceTask, eyelid_loss, shape_loss
 from edgealign_tools.train.fused import fused
+from edgealign_tools.train.geometry import frame_of_shape
 from edgealign_tools.train.scenes import UNCHANGED, Scenes
 
 
 class Recipe(FaceRecipe, frozen=True, kw_only=True):
     views: tuple[View, ...] = ()
     fine_tune: str | None = None  # a model whose layout and weights are the start
+    second_look: bool = True
     layerwise: Share = 0.1  # of the run; the rest is joint
     guidance: Share = 0.05  # in joint learning, the weight of each earlier layer's own loss
     dropout: Annotated[float, Meta(ge=0, lt=1)] = 0  # of the features
@@ -47,8 +49,8 @@ def _losses(
     return {
         "shape": (errors * weights).sum(),
         "eyelids": EYELID_WEIGHT * eyelid_loss(result.shapes[-1], scenes, scheme),
-        "point_confidence": 0.8 * trust.point_loss(result.point_logits, points, scenes),
-        "confidence": 0.5 * binary_cross_entropy_with_logits(result.face_logits, faces),
+        "point_confidence": 1.2 * trust.point_loss(result.point_logits, points, scenes),
+        "confidence": 1.5 * binary_cross_entropy_with_logits(result.face_logits, faces),
         "activity": 2 * (result.activity - active).relu().sum(),
     }
 
@@ -60,13 +62,26 @@ def run_on_scenes(network: CascadeNetwork, scenes: Scenes, joint: bool = True) -
     return network(camera, scenes.boxes, scenes.previous, joint)
 
 
+def mirror_average(network: CascadeNetwork, scenes: Scenes, shapes: Tensor, mirror: Tensor) -> Tensor:
+    """The mean of `shapes` and what the network finds in their mirror image, as the device takes it."""
+    flip = shapes.new_tensor([-1, 1, 1, -1])
+
+    def camera(views: Tensor, view: View, _: Tensor) -> Tensor:
+        return scenes.crops(views * flip, view.size, view.span).flip(2)
+
+    other = network(camera, frame_of_shape(shapes, network.mean_shape) * flip).shapes[-1]
+    return (shapes + other[:, mirror] * flip[:2]) / 2
+
+
 class CascadeTask(FaceTask):
     network: CascadeNetwork
 
     def __init__(self, recipe: Recipe, bank: Bank, start: CascadeNetwork | None) -> None:
         super().__init__(recipe, bank)
         self.recipe = recipe
-        network = start or CascadeNetwork(CascadeLayout(recipe.views), bank.mean_shape.cpu())
+        network = start or CascadeNetwork(
+            CascadeLayout(recipe.views, recipe.second_look), bank.mean_shape.cpu()
+        )
         network.shape_in_box.copy_(bank.shape_in_box)
         network.dropout, network.epsilon_px = recipe.dropout, recipe.epsilon_px
         self.network = network.to(bank.device)

@@ -77,7 +77,8 @@ class CascadeNetwork(nn.Module):
         Unless `joint`, no gradient passes from one layer to the one before (eq. 7-8).
         """
         count = len(self.mean_shape)
-        shapes, activities = [], []
+        shapes: list[Tensor] = []
+        activities = []
         frames, shape = boxes, place(self.mean_shape.expand(len(boxes), -1, -1), boxes)
         for view in self.layout.views:
             if shapes and view.follows_shape:

@@ -12,7 +12,7 @@ from edgealign_tools.train.geometry import frame_of_shape, pixel_grid, place
 from edgealign_tools.train.tiles import BOX, CENTRE, TILE, TileStore
 
 NEIGHBOURS = 60
-CLOSED_SHARE = 0.12
+CLOSED_SHARE = 0.2
 GRID = 86  # the warp is solved at every third pixel
 
 
@@ -114,8 +114,8 @@ def _close_eyes(pixels: Tensor, points: Tensor, scheme: Scheme) -> tuple[Tensor,
     at = grid.expand(size, -1, -1)
     for eye in eye_rings(scheme):
         ring, half = points[:, eye], len(eye) // 2
-        closure = (0.65 + 0.25 * torch.rand(size, 1, device=device)) * chosen
-        closure = closure * (torch.rand(size, 1, device=device) < 0.9)
+        closure = (0.6 + 0.35 * torch.rand(size, 1, device=device)) * chosen
+        closure = closure * (torch.rand(size, 1, device=device) < 0.75)
         centre, along = (ring[:, :1] + ring[:, half : half + 1]) / 2, (ring[:, half] - ring[:, 0])[:, None]
         width = along.norm(dim=2).clamp(min=1)
         along = along / width[..., None] * along[..., :1].sign()

@@ -20,8 +20,15 @@ from edgealign.models.weights import open_model
 from edgealign_tools.export.cascade import from_weights, locate_model
 from edgealign_tools.train import geometry, trust
 from edgealign_tools.train.bank import Bank, Places, Share
-from edgealign_tools.train.cascade import run_on_scenes
-from edgealign_tools.train.face_task import EYELID_WEIGHT, FaceRecipe, FaceTask, eyelid_loss, shaken_frames, shape_loss
+from edgealign_tools.train.cascade import mirror_average, run_on_scenes
+from edgealign_tools.train.face_task import (
+    EYELID_WEIGHT,
+    FaceRecipe,
+    FaceTask,
+    eyelid_loss,
+    shaken_frames,
+    shape_loss,
+)
 from edgealign_tools.train.fused import fused
 from edgealign_tools.train.refiner_network import RefinerNetwork
 from edgealign_tools.train.scenes import UNCHANGED, Scenes
@@ -31,6 +38,7 @@ HARDENING = 0.15  # the share of the run over which weights go from real to bina
 
 class Recipe(FaceRecipe, frozen=True, kw_only=True):
     cascade: str  # the model whose cascade comes first
+    mirror_average: bool = False  # of that cascade
     network: RefinerLayout = RefinerLayout()
     real_weights: Share = 0.35  # of the run
     binary: bool = True  # false trains the float twin, for comparison; it cannot be exported
@@ -61,7 +69,8 @@ class RefinerTask(FaceTask):
         self.facts["layout"] = msgspec.json.decode(msgspec.json.encode(recipe.network))
         # The checkpoint carries the cascade that it was calibrated for, so it converts by itself.
         arrays = {name: array for name, array in model.container.arrays.items() if name.startswith("0.")}
-        header = {key: model.container.header[key][:1] for key in ("stages", "origin")}
+        layout = model.container.header["stages"][0] | {"mirror_average": recipe.mirror_average}
+        header = {"stages": [layout], "origin": model.container.header["origin"][:1]}
         self.extras = {"cascade": header | {"arrays": {name: torch.tensor(a) for name, a in arrays.items()}}}
 
     def _propose(self, scenes: Scenes, shapes: Tensor) -> tuple[Tensor, ...]:
@@ -101,9 +110,12 @@ class RefinerTask(FaceTask):
         rows = []
         for scenes in batches:
             first = run_on_scenes(self.cascade, scenes)
-            _, own, logits, moves = self._propose(scenes, first.shapes[-1])
+            start = first.shapes[-1]
+            if self.recipe.mirror_average:
+                start = mirror_average(self.cascade, scenes, start, self.bank.mirror)
+            _, own, logits, moves = self._propose(scenes, start)
             earlier = first.point_logits.clamp(-MAX_LOGIT, MAX_LOGIT)
-            rows.append((scenes, first.shapes[-1], own, torch.stack([earlier, logits, moves.norm(dim=2)], 2)))
+            rows.append((scenes, start, own, torch.stack([earlier, logits, moves.norm(dim=2)], 2)))
         return rows
 
 

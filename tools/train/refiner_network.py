@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear, pad
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear, pad, prelu
 
 from edgealign.kernels.cascade import SHAPE_GAIN
 from edgealign.kernels.refiner import CONTRAST_FLOOR, CORRECTION_GAIN, SPREAD_FLOOR
@@ -18,11 +18,25 @@ from edgealign_tools.train.geometry import frame_of_shape, from_view, pixel_grid
 
 
 def _sign(values: Tensor) -> Tensor:
-    return torch.where(values > 0, 1.0, -1.0).to(values.dtype)
+    """Zero counts as negative."""
+    return values.sign().sub_(0.5).sign_()
+
+
+class _SignWithSlope(torch.autograd.Function):
+    """Backwards, the sign is taken for a smooth step from -1 to 1."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return _sign(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return ctx.saved_tensors[0].abs().mul_(-2).add_(2).relu_().mul_(gradient)
 
 
 class BinaryLayer(nn.Module):
-    """A convolution or, without a stride, a dense layer over `taps` points. `binary=False` is its float twin."""
+    """A convolution or, with no stride, a dense layer over `taps` points. Unless `binary`, it is float."""
 
     def __init__(self, inputs: int, outputs: int, taps: int, stride: int | None, binary: bool = True) -> None:
         super().__init__()
@@ -37,21 +51,23 @@ class BinaryLayer(nn.Module):
     def forward(self, values: Tensor, hardness: Tensor) -> Tensor:
         """At `hardness` 0 the weights are real, and at 1 they are signs."""
         per_channel = (-1, 1, 1) if self.stride else (-1,)
-        inputs, weight = values - self.threshold.view(per_channel).to(values.dtype), self.weight
+        inputs = values - self.threshold.view(per_channel).to(values.dtype)
+        weight: Tensor = self.weight
         if self.binary:
-            soft = inputs.clamp(-1, 1)
-            soft = soft * (2 - soft.abs())
-            inputs = _sign(inputs) + (soft - soft.detach())
+            inputs = _SignWithSlope.apply(inputs)
             weight = weight / weight.detach().flatten(1).abs().mean(1).view(-1, *[1] * (weight.ndim - 1))
-            weight = torch.lerp(weight, _sign(weight), hardness).detach() + (weight - weight.detach())
+            weight = torch.lerp(weight.detach(), _sign(weight.detach()), hardness) + (
+                weight - weight.detach()
+            )
         if self.stride:
             padded = pad(inputs, (1, 1, 1, 1), value=-1.0 if self.binary else 0.0)
             result = self.norm(conv2d(padded, weight, stride=self.stride))
             shortcut = avg_pool2d(values, 2) if self.stride == 2 else values
-            result = result + torch.cat([shortcut] * (len(weight) // values.shape[1]), 1)
+            copies = len(weight) // values.shape[1]
+            result = result + (torch.cat([shortcut] * copies, 1) if copies > 1 else shortcut)
         else:
             result = self.norm(linear(inputs.flatten(1), weight.flatten(1)))
-        return torch.where(result > 0, result, result * self.slope.view(per_channel).to(result.dtype))
+        return prelu(result, self.slope.to(result.dtype))
 
 
 def _merge(fine: Tensor, coarse: Tensor) -> Tensor:
@@ -88,7 +104,7 @@ class RefinerNetwork(nn.Module):
     def features(self, crops: Tensor) -> Tensor:
         spread, mean = torch.std_mean(crops, (1, 2), correction=0, keepdim=True)
         pixels = ((crops - mean) / (spread + CONTRAST_FLOOR))[:, None]
-        values = self.stem_norm(self.stem(pixels)).relu().contiguous(memory_format=torch.channels_last)
+        values = self.stem_norm(self.stem(pixels).contiguous(memory_format=torch.channels_last)).relu()
         scales = []
         for index, layer in enumerate(self.convolutions[:-1]):
             values = layer(values, self.hardness)

@@ -143,7 +143,7 @@ def _boxes(dice: _Dice, augment: Augment, away: Tensor, lost: Tensor) -> Tensor:
     side = BOX * (dice.between(-0.36, 0.37) * looseness).exp()
     shift = dice.between(-0.18, 0.18, 2) * looseness * BOX
     roll = dice.between(-1, 1) * math.radians(augment.roll_deg) * torch.where(dice.some(0.5), 1.0, 0.3)
-    turned = lost & dice.some(0.6)
+    turned = lost & dice.some(0.7)
     roll = torch.where(turned, dice.between(0.35, 1.65) * math.pi, roll)
     shift = torch.where(
         lost & ~turned, _polar(dice.between(0.3, 0.9) * BOX, dice.between(0, math.tau)), shift
@@ -169,6 +169,10 @@ def _occluder(dice: _Dice, occluded: int) -> Tensor:
     chosen = torch.arange(dice.count, device=dice.device)[:, None] < occluded
     centre = torch.where(chosen, dice.between(-0.55, 0.55, 2), 100.0) * BOX
     angle, (long, short) = dice.between(0, math.pi), (dice.between(0.15, 0.55), dice.between(0.06, 0.3))
+    mask = chosen & dice.some(0.2)  # a hand or a mask, over the mouth
+    centre = torch.where(mask, torch.cat([dice.normal(0.06), dice.between(0.2, 0.42)], 1) * BOX, centre)
+    angle = torch.where(mask, dice.normal(0.25), angle)
+    long, short = long + 0.1 * mask, torch.where(mask, short.clamp(min=0.16), short)
     rows = _polar(1 / (long * BOX), angle), _polar(1 / (short * BOX), angle + math.pi / 2)
     return torch.cat([centre, *rows, dice.between(0, 1), dice.between(0, 0.3)], 1)
 
@@ -176,7 +180,7 @@ def _occluder(dice: _Dice, occluded: int) -> Tensor:
 def _texture(dice: _Dice, is_face: Tensor) -> Tensor:
     """A face is only used much enlarged, as skin and hair."""
     zoom = torch.where(is_face[:, None], dice.between(0.1, 0.3), dice.between(0.3, 1.2))
-    contrast = dice.between(0, 1.4).clamp(max=1)
+    contrast = dice.between(-0.3, 1.5).clamp(0, 1)
     offset, brightness = dice.between(-50, 50, 2), (1 - contrast) * dice.between(0, 1)
     return torch.cat([offset, _polar(zoom, dice.between(0, math.tau)), contrast, brightness], 1)
 

@@ -37,7 +37,8 @@ def targets(shapes: Tensor, scenes: Scenes, eyes: Tensor, softness: float) -> tu
 
 
 def point_loss(logits: Tensor, wanted: Tensor, scenes: Scenes) -> Tensor:
-    judged = scenes.points[..., 0].isfinite() | ~scenes.visible
+    """Hidden points on a face are few, so they count double. Calibration takes that bias out again."""
+    judged = torch.where(scenes.visible, scenes.points[..., 0].isfinite(), 1.0 + scenes.findable[:, None])
     return (binary_cross_entropy_with_logits(logits, wanted, reduction="none") * judged).mean()
 
 

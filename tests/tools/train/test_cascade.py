@@ -142,7 +142,8 @@ def test_the_papers_settings_train_export_and_run(cartoon_run, tmp_path):
     plain = "kept=0, sees_shape=false"
     views = (
         f"views=[{{size=64, span=1, layers=[{{hog_bins=9, cell_px=8, hidden=20, {plain}}}]}},"
-        f"{{size=80, span=0.7, blur=1, follows_shape=false, layers=[{{cells=4, cell_px=8, hidden=0, {plain}}}]}}]"
+        "{size=80, span=0.7, blur=1, follows_shape=false, "
+        f"layers=[{{cells=4, cell_px=8, hidden=0, {plain}}}]}}]"
     )
     run(cartoon_run, tmp_path, views, "dropout=0.5", "schedule.steps=40", "schedule.learning_rate=0.002")
     export(["convert", str(tmp_path)])  # which holds every backend against PyTorch
