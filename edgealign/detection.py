@@ -14,7 +14,7 @@ SIDE = 256  # the longer side of the input, for the default `min_face`
 STRIDES = (16, 32)  # of the two outputs; a cell holds a logit, x and y offsets, log width and log height
 MIN_FACE = SIDE / 10
 # A box ends below the hairline and its size is an estimate, so the cut lies well under MIN_FACE.
-MIN_BOX = 0.65 * MIN_FACE
+MIN_BOX = 0.75 * MIN_FACE
 MIN_CONTRAST = 2.0  # grey levels; keeps a blank picture's rounding from being blown up
 MAX_OVERLAP = 0.3
 MAX_BILINEAR_SHRINK = 1.35  # beyond this, interpolation skips enough pixels to alias
