@@ -25,7 +25,7 @@ MAX_BOXES = 100_000
 MAX_COORDINATE = 1e6
 MIN_CONFIDENCE = 0.1  # below this, what the detector found is no face, or one that cannot be aligned
 _UINT8 = np.dtype(np.uint8)
-_REGION_SIDES = 2.0  # how far from a box's centre the stages may look
+_REGION_SIDES = 2.25  # how far from a box's centre the stages may look
 
 
 class Aligner:

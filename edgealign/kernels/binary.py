@@ -55,7 +55,14 @@ def pack_picture(values: np.ndarray, side: int, thresholds: np.ndarray, words: n
 
 @inner
 def count_differences(
-    packed: np.ndarray, at: int, other: int, pitch: int, rows: int, length: int, weights: np.ndarray, base: int
+    packed: np.ndarray,
+    at: int,
+    other: int,
+    pitch: int,
+    rows: int,
+    length: int,
+    weights: np.ndarray,
+    base: int,
 ) -> tuple[Any, Any]:
     """For two patches of `rows` runs of `length` bytes, the bits that differ from each of 64 filters'.
 
@@ -82,12 +89,16 @@ def scale_counts(counts: Any, factors: np.ndarray, channel: int) -> Any:
 
     The first two have the batch norm folded in.
     """
-    return convert(counts, float32) * load(factors, channel, WORD) + load(factors, len(factors) // 3 + channel, WORD)
+    return convert(counts, float32) * load(factors, channel, WORD) + load(
+        factors, len(factors) // 3 + channel, WORD
+    )
 
 
 @inner
 def prelu(values: Any, factors: np.ndarray, channel: int) -> Any:
-    return maximum(values, 0.0) + minimum(values, 0.0) * load(factors, 2 * (len(factors) // 3) + channel, WORD)
+    return maximum(values, 0.0) + minimum(values, 0.0) * load(
+        factors, 2 * (len(factors) // 3) + channel, WORD
+    )
 
 
 @inner
@@ -110,11 +121,20 @@ def binary_convolution(
             for x in range(0, side, 2):
                 at, paired = y * stride * pitch + x * stride * depth, x + 1 < side
                 counts = count_differences(
-                    packed, at, at + paired * stride * depth, pitch, 3, 3 * depth, weights, channel * 9 * depth
+                    packed,
+                    at,
+                    at + paired * stride * depth,
+                    pitch,
+                    3,
+                    3 * depth,
+                    weights,
+                    channel * 9 * depth,
                 )
                 for i in range(1 + paired):
                     out = (y * side + x + i) * channels + channel
-                    summed = scale_counts(counts[1] if i else counts[0], factors, channel) + load(values, out, WORD)
+                    summed = scale_counts(counts[1] if i else counts[0], factors, channel) + load(
+                        values, out, WORD
+                    )
                     store(values, out, prelu(summed, factors, channel))
 
 
@@ -126,5 +146,7 @@ def binary_dense(packed: np.ndarray, weights: np.ndarray, factors: np.ndarray, v
         counts = splat(float32(0), WORD)
         for start in range(0, len(packed), most):
             length, base = min(most, len(packed) - start), channel * len(packed) + start * WORD
-            counts += convert(count_differences(packed, start, start, 0, 1, length, weights, base)[0], float32)
+            counts += convert(
+                count_differences(packed, start, start, 0, 1, length, weights, base)[0], float32
+            )
         store(values, channel, prelu(scale_counts(counts, factors, channel), factors, channel))

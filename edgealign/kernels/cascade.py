@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
     values: np.ndarray  # a regressor's inputs, then its outputs
     centres: np.ndarray
     shapes: np.ndarray  # (layers + 1, 2 P) in the picture's pixels: the start, then each layer's result
-    frame: np.ndarray  # the current view; in the end, the result's square, as a view of one pixel
+    frame: np.ndarray  # the current view; in the end, the result's square and its points' mean confidence
 
 
 def make_scratch(plan: np.ndarray, point_count: int) -> Scratch:
@@ -56,7 +56,7 @@ def make_scratch(plan: np.ndarray, point_count: int) -> Scratch:
         values=aligned(length, np.float32),
         centres=aligned(2 * max(groups, point_count), np.float32),
         shapes=np.zeros((len(plan) + 1, 2 * point_count), np.float32),
-        frame=np.zeros(4),
+        frame=np.zeros(5),
     )
 
 
@@ -217,6 +217,9 @@ def _finish(
     held = scratch.frame
     held[0], held[1], held[2], held[3] = view_of_shape(shape, mean_shape, 1, 1.0)
     shown = believe(scratch.values[2 * count :], points, image, point_confidence)
+    held[4] = 0
+    for i in range(count):
+        held[4] += point_confidence[i] / count
     return 1 / (1 + math.exp(-scratch.values[3 * count])) if shown >= MIN_SHOWN * count else 0.0
 
 

@@ -15,8 +15,8 @@ from numpy import int16, uint16, uint32, uint64
 
 from edgealign.kernels.compile import inner
 from edgealign.kernels.vector import (
-    convert,
     aligned,
+    convert,
     lane_numbers,
     load,
     maximum,
@@ -119,7 +119,7 @@ def _shrink_row(
 ) -> None:
     """Average `width` blocks of `1 << shift` pixels a side into `line`, as grey times 256.
 
-    Of a tall block, `1 << rows_shift` rows are read, staggered so that no period of stripes fits them.
+    Of a tall block, `1 << rows_shift` rows are read, staggered so that fine stripes cancel.
     """
     channels = image.shape[2]
     count = min(width << shift, image.shape[1] - x)
@@ -129,14 +129,16 @@ def _shrink_row(
     ahead = image.strides[0] * max(4, 2 << shift)
     for j in range(0, 1 << rows_shift, 2):
         k, keep = min(j + 1, (1 << rows_shift) - 1), uint16(0xFFFF if j else 0)
-        row = image[min(y + j * gap + (j & (gap - 1)), image.shape[0] - 1), x:]
-        other = image[min(y + k * gap + (k & (gap - 1)), image.shape[0] - 1), x:]
+        row = image[min(y + j * gap + (j * (j + 1) // 2 & (gap - 1)), image.shape[0] - 1), x:]
+        other = image[min(y + k * gap + (k * (k + 1) // 2 & (gap - 1)), image.shape[0] - 1), x:]
         if packed:
             tail = (load(line, length - 32, 32) & keep) + _both(row, other, length - 32)
             for i in range(0, length - 31, 32):
                 prefetch(row, ahead + i)
                 prefetch(other, ahead + i)
-                store(line, i, (load(line, i, 32) & keep) + _both(row, other, i) if j else _both(row, other, i))
+                store(
+                    line, i, (load(line, i, 32) & keep) + _both(row, other, i) if j else _both(row, other, i)
+                )
             store(line, length - 32, tail)
         else:
             for i in range(count):
@@ -203,7 +205,11 @@ def _sample(canvas: Canvas, pitch: int, width: int, height: int, corner: View, s
             for lane in range(16):
                 store(line, 2 * (u + lane), load(pairs, indices[uint64(u + lane)], 2))
         for u in range(0, size, 16):
-            quads, right, down = load(line, 2 * u, 32), load(line, 2 * size + u, 16), load(line, 3 * size + u, 16)
+            quads, right, down = (
+                load(line, 2 * u, 32),
+                load(line, 2 * size + u, 16),
+                load(line, 3 * size + u, 16),
+            )
             near, far = _between_rows(take(quads, 0, 2, 16), down), _between_rows(take(quads, 1, 2, 16), down)
             store(canvas.crop, v * size + u, convert(((near << 7) + (far - near) * right + 63) >> 7, int16))
 

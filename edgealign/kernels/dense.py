@@ -7,7 +7,7 @@ nor memory traffic. `factors` holds each output's scale, then each output's bias
 from typing import Any
 
 import numpy as np
-from numpy import float32, int16, int32, uint32
+from numpy import float32, int16, int32, uint32, uint64
 
 from edgealign.kernels.compile import inner
 from edgealign.kernels.vector import convert, largest, load, maximum, prefetch, reinterpret, splat, store
@@ -16,8 +16,13 @@ LANES = 16  # outputs are padded to a multiple of this
 
 
 @inner
-def _products(weights: np.ndarray, at: int, activation: int) -> Any:
-    return convert(load(weights, at, LANES), int32) * convert(splat(int16(activation), LANES), int32)
+def _products(weights: np.ndarray, at: int, activations: Any) -> Any:
+    return convert(load(weights, at, LANES), int32) * activations
+
+
+@inner
+def _splat_wide(activation: int) -> Any:
+    return convert(splat(activation, LANES), int32)
 
 
 @inner
@@ -40,10 +45,10 @@ def project(
             a = b = c = d = splat(int32(0), LANES)
             for i in range(group * count, (group + 1) * count, 4):
                 prefetch(weights, at + 1024)
-                a += _products(weights, at, inputs[uint32(i)])
-                b += _products(weights, at + LANES, inputs[uint32(i + 1)])
-                c += _products(weights, at + 2 * LANES, inputs[uint32(i + 2)])
-                d += _products(weights, at + 3 * LANES, inputs[uint32(i + 3)])
+                a += _products(weights, at, _splat_wide(inputs[uint64(i)]))
+                b += _products(weights, at + LANES, _splat_wide(inputs[uint64(i + 1)]))
+                c += _products(weights, at + 2 * LANES, _splat_wide(inputs[uint64(i + 2)]))
+                d += _products(weights, at + 3 * LANES, _splat_wide(inputs[uint64(i + 3)]))
                 at += 4 * LANES
             scaled = convert((a + b) + (c + d), float32) * load(factors, output, LANES)
             store(result, output, maximum(scaled + load(factors, groups * outputs + output, LANES), 0.0))
@@ -68,8 +73,8 @@ def dense(
     active = integers[outputs:]
     used = 0
     for i in range(count):
-        level = levels[uint32(i)]
-        active[uint32(used)], levels[uint32(used)] = i * outputs, level
+        level = levels[uint64(i)]
+        active[uint64(used)], levels[uint64(used)] = i * outputs, level
         used += level != 0
     store(active, used, splat(int32(0), LANES))
     store(levels, used, splat(int16(0), LANES))
@@ -77,7 +82,9 @@ def dense(
         store(integers, output, splat(int32(0), LANES))
     for i in range(0, used, 4):
         a, b, c, d = active[uint32(i)], active[uint32(i + 1)], active[uint32(i + 2)], active[uint32(i + 3)]
-        p, q, r, s = levels[uint32(i)], levels[uint32(i + 1)], levels[uint32(i + 2)], levels[uint32(i + 3)]
+        # Widened before they are splatted: otherwise LLVM misses NEON's widening multiply-add here.
+        p, q = splat(int32(levels[uint32(i)]), LANES), splat(int32(levels[uint32(i + 1)]), LANES)
+        r, s = splat(int32(levels[uint32(i + 2)]), LANES), splat(int32(levels[uint32(i + 3)]), LANES)
         for line in range(0, outputs, 64):
             for ahead in range(8, 12):
                 prefetch(weights, active[uint32(i + ahead)] + line)

@@ -65,7 +65,7 @@ def integral_maps(crop: np.ndarray, size: int, line: np.ndarray, maps: np.ndarra
         store(maps, at, load(maps, at - pitch, 8))
 
 
-@inner
+@inner(forceinline=True)
 def _responses(gx: Any, gy: Any) -> Any:
     """Eight lanes for each pixel, clockwise from +x. Diagonals lack their factor of root two."""
     east, south = maximum(gx, 0), maximum(gy, 0)

@@ -6,6 +6,7 @@ the start of a packed array, and are checked only under NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
+import platform
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 _INT32 = ir.IntType(32)
+_NEON = platform.machine().lower() in ("aarch64", "arm64")
 
 
 def aligned(length: int, dtype: Any) -> np.ndarray:
@@ -48,6 +50,16 @@ class _Emitter:
     def shuffle(self, first: ir.Value, second: ir.Value, order: Iterable[int]) -> ir.Value:
         lanes = list(order)
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
+
+    def split(self, value: ir.Value, lanes: int) -> list[ir.Value]:
+        return [self.shuffle(value, value, range(at, at + lanes)) for at in range(0, value.type.count, lanes)]
+
+    def join(self, parts: list[ir.Value]) -> ir.Value:
+        """The reverse of `split`, for a power of two of parts."""
+        while len(parts) > 1:
+            order = range(2 * parts[0].type.count)
+            parts = [self.shuffle(a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
 
     def splat(self, value: ir.Value, kind: Any, vector: Vector) -> ir.Value:
         if isinstance(kind, Vector):
@@ -92,10 +104,17 @@ def _suffix(vector: Vector) -> str:
     return f"v{vector.lanes}{'f' if _is_float(vector) else 'i'}{vector.dtype.bitwidth}"
 
 
+def _in_memory(kind: ir.VectorType, dtype: Any) -> ir.Type:
+    """A vector too short for a NEON register moves as an integer, or it would move lane by lane."""
+    bits = kind.count * dtype.bitwidth
+    return ir.IntType(bits) if bits < 64 else kind
+
+
 @_primitive
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def body(e: _Emitter, values: ir.Value, at: ir.Value, _: ir.Value) -> ir.Value:
-        return e.builder.load(e.pointer(values, at, index, e.result, lanes.literal_value), align=1)
+        address = e.pointer(values, at, index, _in_memory(e.result, array.dtype), lanes.literal_value)
+        return e.builder.bitcast(e.builder.load(address, align=1), e.result)
 
     return _emit(Vector(array.dtype, lanes.literal_value), (array, index, lanes), body)
 
@@ -103,7 +122,8 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 @_primitive
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def body(e: _Emitter, values: ir.Value, at: ir.Value, lanes: ir.Value) -> None:
-        e.builder.store(lanes, e.pointer(values, at, index, lanes.type, vector.lanes), align=1)
+        stored = e.builder.bitcast(lanes, _in_memory(lanes.type, vector.dtype))
+        e.builder.store(stored, e.pointer(values, at, index, stored.type, vector.lanes), align=1)
 
     return _emit(types.none, (array, index, vector), body) if vector.dtype == array.dtype else None
 
@@ -171,8 +191,20 @@ def interleave(_: Any, first: Any, second: Any, run: Any) -> Any:
     count, length = first.lanes, run.literal_value
     starts = [side + start for start in range(0, count, length) for side in (0, count)]
     order = [start + lane for start in starts for lane in range(length)]
+    bits = length * first.dtype.bitwidth
     result = Vector(first.dtype, 2 * count)
-    return _emit(result, (first, second, run), lambda e, a, b, _: e.shuffle(a, b, order))
+
+    def body(e: _Emitter, a: ir.Value, b: ir.Value, _: ir.Value) -> ir.Value:
+        mixed = e.shuffle(a, b, order)
+        if not _NEON or bits > 64:
+            return mixed
+        # LLVM merges a chain of shuffles into one, which NEON can only do lane by lane. An empty piece of
+        # assembly on each register keeps every step the one `zip` that it is.
+        registers = e.split(mixed, 128 // first.dtype.bitwidth)
+        kind = ir.FunctionType(registers[0].type, [registers[0].type])
+        return e.join([e.builder.asm(kind, "", "=w,0", [register], False) for register in registers])
+
+    return _emit(result, (first, second, run), body)
 
 
 def _chooser(comparison: str) -> Any:

@@ -45,7 +45,7 @@ class Sizes(NamedTuple):
 
 class CascadeLayout(Settings, frozen=True, tag="cascade"):
     views: Annotated[tuple[View, ...], Meta(min_length=1, max_length=4)]
-    second_look: bool = True  # run again from the result's own box, if the given one was far from it
+    second_look: bool = True  # run again from other boxes, if the given one fits badly
     mirror_average: bool = False  # run on the mirror image too, and take the mean
 
     def __post_init__(self) -> None:

@@ -2,7 +2,9 @@
 
 import math
 import threading
+from operator import attrgetter
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,14 @@ Square = tuple[float, float, float, float]  # the centre's x and y, the side, an
 _NO_BOX = (0.0, 0.0, 0.0, 0.0)
 # A box this far from the face's own earns a second look.
 FAR_SHIFT, FAR_SCALE, FAR_ROLL_COSINE = 0.09, 1.2, math.cos(math.radians(25))
+POOR_QUALITY, OTHER_SIZES = 0.55, (0.75, 1.33)
+_QUALITY = attrgetter("quality")
+
+
+class _Look(NamedTuple):
+    fit: Fit
+    own_square: Square
+    quality: float  # the mean confidence of its points
 
 
 class _ThreadScratch(threading.local):
@@ -41,17 +51,23 @@ class Cascade:
         self._thread = _ThreadScratch(self._plan, self._count)
 
     def from_box(self, picture: np.ndarray, rgb: bool, square: Square) -> Fit:
-        fit = self._fit(picture, rgb, 0, square, np.empty((self._count, 2), np.float32))
-        if self._second_look and _is_far(square, own := self._own_square()):
-            points, trust, confidence = self._fit(picture, rgb, 0, own, fit.points)
-            # On what is no face, a second look settles wherever looks most like one: both have a say.
-            fit = Fit(points, trust, math.sqrt(confidence * fit.confidence))
-        return self._with_mirror_image(picture, rgb, fit) if self._mirror_average else fit
+        look = self._look(picture, rgb, square)
+        if self._second_look and (look.quality < POOR_QUALITY or _is_far(square, look.own_square)):
+            look = self._look_again(picture, rgb, square, look)
+        return (
+            self._with_mirror_image(picture, rgb, look.fit, look.own_square)
+            if self._mirror_average
+            else look.fit
+        )
 
     def from_shape(self, picture: np.ndarray, rgb: bool, points: np.ndarray) -> Fit:
         """Overwrites `points`, which are packed float32."""
         fit = self._fit(picture, rgb, self._first_tracking_layer, _NO_BOX, points)
-        return self._with_mirror_image(picture, rgb, fit) if self._mirror_average else fit
+        return (
+            self._with_mirror_image(picture, rgb, fit, self._last_result()[0])
+            if self._mirror_average
+            else fit
+        )
 
     def layer_shapes(
         self, picture: np.ndarray, rgb: bool, square: Square, starts: np.ndarray | None
@@ -81,15 +97,32 @@ class Cascade:
         )
         return Fit(points, trust, confidence)
 
-    def _own_square(self) -> Square:
-        """The box in which this thread's last result would lie as the mean face does."""
-        x, y, a, b = self._thread.scratch.frame.tolist()
+    def _look(self, picture: np.ndarray, rgb: bool, square: Square) -> _Look:
+        fit = self._fit(picture, rgb, 0, square, np.empty((self._count, 2), np.float32))
+        return _Look(fit, *self._last_result())
+
+    def _look_again(self, picture: np.ndarray, rgb: bool, square: Square, first: _Look) -> _Look:
+        """The best of the looks from the face's own box and, while that is poor, from other sizes of box."""
+        best, (x, y, side, roll) = first, square
+        if _is_far(square, first.own_square):
+            best = max(best, self._look(picture, rgb, first.own_square), key=_QUALITY)
+        for zoom in OTHER_SIZES if best.quality < POOR_QUALITY else ():
+            other = self._look(picture, rgb, (x, y, side * zoom, roll))
+            if other.quality > best.quality:
+                best = max(other, self._look(picture, rgb, other.own_square), key=_QUALITY)
+        # On what is no face, the best look is the one most like a face, so the first keeps a say.
+        confidence = math.sqrt(best.fit.confidence * first.fit.confidence)
+        return best._replace(fit=best.fit._replace(confidence=confidence))
+
+    def _last_result(self) -> tuple[Square, float]:
+        """Of this thread's last fit: the box in which it lies as the mean face does, and its quality."""
+        x, y, a, b, quality = self._thread.scratch.frame.tolist()
         axis = complex(a, b) / self._usual_side
         centre = complex(x, y) - axis * self._usual_centre
-        return centre.real, centre.imag, abs(axis), math.atan2(b, a)
+        return (centre.real, centre.imag, abs(axis), math.atan2(b, a)), quality
 
-    def _with_mirror_image(self, picture: np.ndarray, rgb: bool, fit: Fit) -> Fit:
-        (x, y, side, roll), right = self._own_square(), picture.shape[1] - 1
+    def _with_mirror_image(self, picture: np.ndarray, rgb: bool, fit: Fit, square: Square) -> Fit:
+        (x, y, side, roll), right = square, picture.shape[1] - 1
         other = self._fit(picture, rgb, 0, (right - x, y, side, -roll), np.empty_like(fit.points), True)
         other.points[:, 0] = right - other.points[:, 0]
         return Fit(
