@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_BOXES = 100_000
 MAX_COORDINATE = 1e6
-MIN_CONFIDENCE = 0.1  # below this, what the detector found is no face, or one that cannot be aligned
+MIN_CONFIDENCE = 0.25  # below this, what the detector found is no face, or one that cannot be aligned
 _UINT8 = np.dtype(np.uint8)
 _REGION_SIDES = 2.25  # how far from a box's centre the stages may look
 

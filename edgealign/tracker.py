@@ -28,7 +28,7 @@ LOOK_FRAMES = 8
 STEADY_MOVE, STEADY_QUALITY = 0.05, 0.8
 # As shares of `min_confidence`. Clutter can pass for a face, but few of its points are then sure.
 QUALITY_TO_START, QUALITY_TO_KEEP = 0.5, 0.2
-REFITS = 3
+REFITS, WORTH_REFITTING = 3, 0.4
 # A file read without timestamps rushes past, so the clock is never taken to tick faster than this.
 SHORTEST_CLOCK_STEP_S = 1 / 30
 SHORTEST_STEP_S, LONGEST_STEP_S = 1e-3, 3600.0
@@ -127,7 +127,12 @@ class Tracker:
         return sighting
 
     def _from_place(self, frame: np.ndarray, place: Place) -> Sighting:
-        return self._from_fit(frame, self.aligner.fit_box(frame, place.box, place.roll_deg))
+        fit = self.aligner.fit_box(frame, place.box, place.roll_deg)
+        if fit.confidence >= WORTH_REFITTING * self.min_confidence:
+            return self._from_fit(frame, fit)
+        # Fitting again and again would talk the model into a face.
+        located = self._locate(fit.points, fit.point_confidence, self.aligner.mean_shape, fit.points)
+        return Sighting(fit, *located)
 
     def _is_face(self, sighting: Sighting, quality_share: float) -> bool:
         least = self.min_confidence

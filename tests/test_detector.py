@@ -54,11 +54,7 @@ def test_the_portrait_has_one_face(detector):
 
 @pytest.mark.parametrize("roll_deg", [-45, 0, 45])
 @pytest.mark.parametrize("height", [64, 100, 160, 220, 320, 480, 600])
-def test_from_a_tenth_of_the_frame_to_all_of_it(detector, height, roll_deg, request):
-    if height == 64 and roll_deg:
-        request.applymarker(
-            pytest.mark.xfail(reason="a third of the smallest faces are missed at 45 degrees")
-        )
+def test_from_a_tenth_of_the_frame_to_all_of_it(detector, height, roll_deg):
     assert_found(detector.detect(scene(height, roll_deg=roll_deg)), height)
 
 
@@ -101,9 +97,9 @@ def test_rgb(detector):
 
 
 @pytest.mark.parametrize("height", [24, 60, 150, 200, 450])
-def test_min_face_adds_small_faces_and_keeps_large_ones(detector, height):
+def test_min_face_adds_small_faces_and_keeps_large_ones(height):
     assert_found(Detector(min_face=24, min_score=0.7).detect(scene(height)), height)
-    assert len(detector.detect(scene(height))[0]) == (height > 24)
+    assert len(Detector(min_score=0.7).detect(scene(height))[0]) == (height > 24)
 
 
 def test_several_faces_come_best_first(detector):

@@ -18,6 +18,7 @@ _NO_BOX = (0.0, 0.0, 0.0, 0.0)
 # A box this far from the face's own earns a second look.
 FAR_SHIFT, FAR_SCALE, FAR_ROLL_COSINE = 0.09, 1.2, math.cos(math.radians(25))
 POOR_QUALITY, OTHER_SIZES = 0.55, (0.75, 1.33)
+NO_FACE_QUALITY = 0.2  # from twice this down to it, the face's confidence fades to 0
 _QUALITY = attrgetter("quality")
 
 
@@ -112,6 +113,8 @@ class Cascade:
                 best = max(other, self._look(picture, rgb, other.own_square), key=_QUALITY)
         # On what is no face, the best look is the one most like a face, so the first keeps a say.
         confidence = math.sqrt(best.fit.confidence * first.fit.confidence)
+        # Noise and clutter can pass for a face, but few of their points are then sure.
+        confidence *= min(max(best.quality / NO_FACE_QUALITY - 1, 0.0), 1.0)
         return best._replace(fit=best.fit._replace(confidence=confidence))
 
     def _last_result(self) -> tuple[Square, float]:
