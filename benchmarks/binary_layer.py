@@ -12,7 +12,7 @@ from edgealign.backends.flatbuffer import Graph
 from edgealign.backends.litert import LiteNetwork
 from edgealign.backends.packing import pack_binary, pad_to
 from edgealign.kernels.binary import WORD, binary_convolution, pack_picture
-from edgealign.models.weights import BinaryLayer
+from edgealign.models.arrays import BinaryLayer
 
 LAYERS = (
     (24, 128, 128),

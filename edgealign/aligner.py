@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from edgealign.errors import InputError
 from edgealign.face import Face
 from edgealign.fit import Fit
 from edgealign.models.container import Container
-from edgealign.models.weights import open_model
+from edgealign.models.weights import CascadeWeights, Model, open_model
 from edgealign.picture import Color, check_color, check_image, to_grey
 from edgealign.pose import Camera
+from edgealign.stages.branching import Branching
 from edgealign.stages.cascade import Cascade, Square
 from edgealign.stages.refiner import Refiner
 
@@ -47,8 +49,9 @@ class Aligner:
         runner, opened = load_backend(backend), open_model(model)
         self.camera, self.scheme = camera, opened.scheme
         self.mean_shape = opened.cascade.shape_in_box  # the mean face, in a box of side 1 about the origin
+        self.step_names = opened.step_names()  # of the rows of `layer_shapes`
         self._container, self._detector, self._rgb = opened.container, detector, color == "rgb"
-        self._cascade = Cascade(opened.cascade, opened.scheme.mirror, runner)
+        self._cascade = _first_stages(opened, runner)
         self._refiners = [Refiner(weights, runner) for weights in opened.refiners]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -139,6 +142,14 @@ class Aligner:
         right, bottom = (max(int(centre + _REGION_SIDES * side), 0) + 2 for centre in (x, y))
         region = to_grey(picture[top:bottom, left:right], self.color)[:, :, None]
         return region, np.array([left, top], np.float32), (x - left, y - top, side, roll)
+
+
+def _first_stages(model: Model, backend: ModuleType) -> Cascade:
+    weights = model.cascade
+    if isinstance(weights, CascadeWeights):
+        shapes = weights.mean_shape, weights.shape_in_box
+        return Cascade(weights.layout, *shapes, backend.cascade(weights), model.scheme.mirror)
+    return Branching(weights, backend)
 
 
 def _is_same(face: Face, other: Face) -> bool:

@@ -11,6 +11,7 @@ from edgealign.errors import InputError
 
 Color = Literal["bgr", "rgb"]
 MAX_SIDE = 32_000
+MAX_FILE_BYTES = 2**30
 
 
 def check_color(color: Any) -> Color:
@@ -63,6 +64,8 @@ def to_grey(image: np.ndarray, color: Color) -> np.ndarray:
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     """Read a picture file as grey or BGR, at its own depth, turned upright by its EXIF orientation."""
     try:
+        if os.path.getsize(path) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit for a picture, {MAX_FILE_BYTES >> 20} MB")
         encoded = np.frombuffer(Path(path).read_bytes(), np.uint8)
         image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH) if encoded.size else None
     except OSError as error:

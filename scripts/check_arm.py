@@ -2,8 +2,9 @@
 
     python scripts/check_arm.py [TARGET ...]
 
-For each target it compiles every kernel, runs `edgealign doctor`, every model's self-test and the demo, and
-asserts that the loops which do the work run as NEON. It prints the instructions executed for one face.
+For each target it holds binary layers against PyTorch, compiles every kernel, runs `edgealign doctor`, every
+model's self-test and the demo, and asserts that the loops which do the work run as NEON. It prints
+the instructions executed for one face.
 Needs x86-64 Linux with apt. It installs nothing outside its folder, and needs no root.
 """
 
@@ -36,6 +37,8 @@ TARGETS = [f"{release}-{core}" for release in PYTHONS for core in ("a53", "a72",
 DEFAULT_TARGETS = ["bookworm-a53", "bookworm-a76", "trixie-a72"]
 GUEST = Path(__file__).resolve().with_name("arm_guest.py")
 
+BINARY_CASES = GUEST.parents[1] / "tests" / "binary_cases.py"
+
 HOT_SHARE = 0.03  # of the kernels' instructions
 # Addresses and loop counters are scalar in any loop. One that has fallen back to scalar code is near 0.
 LEAST_NEON_IN_ALL, LEAST_NEON_IN_EACH = 0.5, 0.25
@@ -49,7 +52,7 @@ class Guest:
     environment: dict[str, str]
     folder: Path
 
-    def start(self, *arguments: str, stderr: int | None = None) -> "subprocess.Popen[str]":
+    def start(self, *arguments: str | Path, stderr: int | None = None) -> "subprocess.Popen[str]":
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
         command = [*self.command, *arguments]
         return subprocess.Popen(command, env=self.environment, cwd=self.folder, text=True, bufsize=1, **pipes)
@@ -65,6 +68,9 @@ def main() -> int:
     if unknown := set(arguments.targets) - set(TARGETS):
         parser.error(f"unknown target {', '.join(unknown)}")
     guests = prepare(arguments.targets or DEFAULT_TARGETS, arguments.folder.resolve() / "arm")
+    subprocess.run(
+        [sys.executable, BINARY_CASES, "write", guests[0].folder.with_name("binary_cases.npz")], check=True
+    )
     failures = []
     with ProcessPoolExecutor(len(guests), multiprocessing.get_context("spawn")) as pool:
         for guest, (report, problems) in zip(guests, pool.map(check, guests), strict=True):
@@ -114,7 +120,7 @@ def prepare(targets: list[str], folder: Path) -> list[Guest]:
             "EDGEALIGN_CACHE_DIR": str(folder / target / "cache"),
         }
         (folder / target).mkdir(exist_ok=True)
-        guests.append(Guest(target, [*map(str, [*emulator, python, GUEST])], environment, folder / target))
+        guests.append(Guest(target, [*map(str, [*emulator, python])], environment, folder / target))
     return guests
 
 
@@ -128,10 +134,12 @@ def dlib_model() -> str:
 
 def check(guest: Guest) -> tuple[str, list[str]]:
     """What to print, and what went wrong."""
-    with guest.start("check", "demo.jsonl", stderr=subprocess.STDOUT) as process:
-        messages = process.communicate()[0]
-    if process.returncode:
-        return messages, [f"its checks ended with code {process.returncode}"]
+    messages = ""
+    for job in ((BINARY_CASES, "check", "../binary_cases.npz"), (GUEST, "check", "demo.jsonl")):
+        with guest.start(*job, stderr=subprocess.STDOUT) as process:
+            messages += process.communicate()[0]
+        if process.returncode:
+            return messages, [f"{job[0].name} ended with code {process.returncode}"]
     with contextlib.redirect_stdout(io.StringIO()) as report:
         problems = check_demo(guest) + check_neon(guest)
     return messages + report.getvalue(), problems
@@ -188,7 +196,7 @@ def report_kernels(blocks: list[Block]) -> list[str]:
 
 def count_instructions(guest: Guest) -> dict[str, Replay]:
     replays = {}
-    with guest.start("count", dlib_model() if guest.name.startswith("bookworm") else "") as process:
+    with guest.start(GUEST, "count", dlib_model() if guest.name.startswith("bookworm") else "") as process:
         assert process.stdin and process.stdout
         for offer in map(json.loads, process.stdout):
             while Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[0] != "S":

@@ -6,5 +6,7 @@ from edgealign.errors import EdgealignError
 
 
 def require_host_extra() -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise EdgealignError("this needs PyTorch: in a clone of edgealign, run pip install '.[host]'")
+    if not all(map(importlib.util.find_spec, ("torch", "sklearn"))):
+        raise EdgealignError(
+            "this needs PyTorch and scikit-learn: in a clone of edgealign, run pip install '.[host]'"
+        )

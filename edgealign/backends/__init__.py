@@ -1,9 +1,10 @@
 """The ways to run a stage's networks. All of them share the crop and feature kernels.
 
-A backend is a module with a function for each kind of stage:
-`cascade(weights) -> Callable` with the arguments of `kernels.cascade.run_cascade` less its weights, and
-`refiner(weights) -> Callable` from the inputs of `kernels.refiner.prepare` to the outputs that `conclude`
-takes. What they return is safe in threads.
+A backend is a module of three functions. What they return is safe in threads.
+
+- `cascade(weights)`: takes the arguments of `kernels.cascade.run_cascade`, less its weights.
+- `matrix(layer)`: applies one dense layer to packed float32 `(rows, inputs)`.
+- `refiner(weights)`: from the inputs of `kernels.refiner.prepare` to the outputs that `conclude` takes.
 """
 
 import importlib

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgealign.backends.packing import joined, pack_binary, pack_dense, pad_to
+from edgealign.backends.packing import joined, pack_binary, pack_dense, pack_projection, pad_to
 from edgealign.backends.plan import padded
 from edgealign.kernels.binary import WORD
 from edgealign.kernels.cascade import run_cascade
-from edgealign.kernels.dense import LANES
-from edgealign.kernels.features import ONE
+from edgealign.kernels.dense import LANES, dense_rows
 from edgealign.kernels.refiner import Buffers, Packed, run_network
 from edgealign.kernels.vector import aligned
+from edgealign.models.arrays import Dense
 from edgealign.models.layout import HEATMAP_SIDE, RefinerLayout
 from edgealign.models.weights import CascadeWeights, RefinerWeights
 
@@ -22,14 +22,24 @@ def cascade(weights: CascadeWeights) -> Callable[..., float]:
     parts = []
     for (_, layer), regressor in zip(weights.layout.layers(), weights.regressors, strict=True):
         if regressor.projection:
-            weight, scale, bias = regressor.projection
-            blocks = weight.reshape(-1, LANES, weight.shape[1]).transpose(0, 2, 1)
-            parts.append((blocks, np.concatenate([scale / ONE, bias])))
+            parts.append(pack_projection(regressor.projection))
         if regressor.hidden:
             parts.append(pack_dense(regressor.hidden))
         parts.append(pack_dense(regressor.output, padded(layer.hidden) - layer.hidden))
     matrices, factors = zip(*parts, strict=True)
     return functools.partial(run_cascade.compiled(), joined(matrices, np.int8), joined(factors, np.float32))
+
+
+def matrix(layer: Dense) -> Callable[[np.ndarray], np.ndarray]:
+    weights, factors = (joined([part], part.dtype.type) for part in pack_dense(layer))
+    run, thread, outputs = dense_rows.compiled(), _ThreadRow(sum(layer.weight.shape)), len(layer.bias)
+
+    def multiply(rows: np.ndarray) -> np.ndarray:
+        result = np.empty((len(rows), outputs), np.float32)
+        run(rows, weights, factors, *thread.scratch, result)
+        return result
+
+    return multiply
 
 
 def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:
@@ -56,6 +66,11 @@ def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:
         return outputs
 
     return network
+
+
+class _ThreadRow(threading.local):
+    def __init__(self, length: int) -> None:
+        self.scratch = tuple(aligned(length + 2 * LANES, kind) for kind in (np.float32, np.int16, np.int32))
 
 
 class _ThreadBuffers(threading.local):

@@ -7,8 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgealign.backends.stepped import Regressor, stepped_cascade
 from edgealign.kernels.refiner import CORRECTION_GAIN, SPREAD_FLOOR
+from edgealign.models.arrays import BinaryLayer, Dense
 from edgealign.models.layout import HEATMAP_SIDE, STEM_TAPS
-from edgealign.models.weights import BinaryLayer, CascadeWeights, RefinerWeights, RegressorWeights
+from edgealign.models.weights import CascadeWeights, RefinerWeights, RegressorWeights
 
 
 def cascade(weights: CascadeWeights) -> Callable[..., float]:
@@ -31,6 +32,11 @@ def _regressor(weights: RegressorWeights) -> Regressor:
         return output[0] @ values + output[1]
 
     return regress
+
+
+def matrix(layer: Dense) -> Callable[[np.ndarray], np.ndarray]:
+    weight = layer.as_float().T
+    return lambda rows: rows @ weight + layer.bias
 
 
 def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:

@@ -6,8 +6,10 @@ import numpy as np
 
 from edgealign.backends.plan import padded
 from edgealign.kernels.binary import WORD
+from edgealign.kernels.dense import LANES
+from edgealign.kernels.features import ONE
 from edgealign.kernels.vector import aligned
-from edgealign.models.weights import BinaryLayer, Dense
+from edgealign.models.arrays import BinaryLayer, Dense
 
 
 def joined(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
@@ -27,6 +29,12 @@ def pack_dense(layer: Dense, extra_inputs: int = 0) -> tuple[np.ndarray, np.ndar
     extra = padded(len(layer.bias)) - len(layer.bias)
     matrix = np.pad(layer.weight, ((0, extra), (0, extra_inputs))).T
     return matrix, np.pad(np.stack([layer.scale, layer.bias]), ((0, 0), (0, extra)))
+
+
+def pack_projection(layer: Dense) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and factors of `kernels.dense.project`, for descriptors in their fixed point."""
+    blocks = layer.weight.reshape(-1, LANES, layer.weight.shape[1]).transpose(0, 2, 1)
+    return blocks, np.concatenate([layer.scale / ONE, layer.bias])
 
 
 def pack_binary(layer: BinaryLayer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

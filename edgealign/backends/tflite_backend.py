@@ -9,8 +9,9 @@ from edgealign.backends.litert import LiteNetwork
 from edgealign.backends.numpy_backend import heatmap_windows
 from edgealign.backends.stepped import Regressor, stepped_cascade
 from edgealign.kernels.refiner import CORRECTION_GAIN, SPREAD_FLOOR
+from edgealign.models.arrays import BinaryLayer, Dense
 from edgealign.models.layout import HEATMAP_SIDE, HEATMAP_STRIDE, STEM_TAPS, Sizes
-from edgealign.models.weights import BinaryLayer, CascadeWeights, RefinerWeights, RegressorWeights
+from edgealign.models.weights import CascadeWeights, RefinerWeights, RegressorWeights
 
 _WINDOW = HEATMAP_SIDE**2
 _STEEP = 1e25  # takes any float32 difference that occurs past ReLU6's ceiling
@@ -23,8 +24,20 @@ def cascade(weights: CascadeWeights) -> Callable[..., float]:
     )
 
 
-def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:
-    run, side = LiteNetwork(refiner_graph(weights)), weights.layout.size // HEATMAP_STRIDE
+def matrix(layer: Dense) -> Callable[[np.ndarray], np.ndarray]:
+    run = LiteNetwork(matrix_graph(layer))
+    return lambda rows: run(rows)[0]
+
+
+def matrix_graph(layer: Dense) -> bytes:
+    """Of `rows` `(1, inputs)`, which may be resized to any number of rows."""
+    graph = Graph()
+    rows = graph.input("rows", (1, layer.weight.shape[1]))
+    return graph.serialise([graph.dense(rows, layer.as_float(), layer.bias)])
+
+
+def refiner(weights: RefinerWeights, binary: bool = True) -> Callable[..., np.ndarray]:
+    run, side = LiteNetwork(refiner_graph(weights, binary)), weights.layout.size // HEATMAP_STRIDE
 
     def network(pixels: np.ndarray, cells: np.ndarray, shape: np.ndarray) -> np.ndarray:
         rows, columns, offsets = heatmap_windows(cells, side)

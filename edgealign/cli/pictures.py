@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ def find_pictures(arguments: Sequence[str], skip: str | None = None) -> list[Pic
     folders = []
     for argument in arguments:
         is_folder = os.path.isdir(argument)
-        found = _walk(argument, skip and os.path.realpath(skip)) if is_folder else [argument]
+        found = _pictures_in(argument, skip) if is_folder else [argument]
         paths.update((os.path.abspath(path), Path(path)) for path in found)
         folders.append(os.path.abspath(argument if is_folder else os.path.dirname(argument)))
     if not paths:
@@ -42,18 +42,27 @@ def find_pictures(arguments: Sequence[str], skip: str | None = None) -> list[Pic
     ]
 
 
-def _walk(top: str, skip: str | None) -> Iterator[str]:
-    """A folder that cannot be listed is given as if it were a picture, so that it is reported as one."""
-    errors: list[OSError] = []
-    seen = {skip, os.path.realpath(top)}
-    for folder, subfolders, files in os.walk(top, onerror=errors.append, followlinks=True):
+def is_picture(path: str | Path) -> bool:
+    return os.path.splitext(path)[1].lower() in SUFFIXES
+
+
+def walk_files(
+    top: str | Path, on_error: Callable[[OSError], None], skip: str | None = None
+) -> Iterator[str]:
+    """Every file at any depth, but hidden ones and those in `skip`. Links are followed once."""
+    seen = {skip and os.path.realpath(skip), os.path.realpath(top)}
+    for folder, subfolders, files in os.walk(top, onerror=on_error, followlinks=True):
         listed, subfolders[:] = sorted(subfolders), []
         for name in listed:
             real = os.path.realpath(os.path.join(folder, name))
             if not name.startswith(".") and real not in seen:
                 seen.add(real)
                 subfolders.append(name)
-        for name in sorted(files):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES:
-                yield os.path.join(folder, name)
-    yield from (error.filename for error in errors)
+        yield from (os.path.join(folder, name) for name in sorted(files) if not name.startswith("."))
+
+
+def _pictures_in(folder: str, skip: str | None) -> list[str]:
+    """A folder that cannot be listed is given as if it were a picture, so that it is reported as one."""
+    errors: list[OSError] = []
+    pictures = list(filter(is_picture, walk_files(folder, errors.append, skip)))
+    return pictures + [error.filename for error in errors]

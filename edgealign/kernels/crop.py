@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numpy import int16, uint16, uint32, uint64
+from numpy import float32, int16, uint16, uint32, uint64
 
 from edgealign.kernels.compile import inner
 from edgealign.kernels.vector import (
@@ -30,6 +30,7 @@ from edgealign.picture import MAX_SIDE
 View = tuple[float, float, float, float]
 
 WHITE = 510
+CONTRAST_FLOOR = 4.0  # added to a crop's standard deviation
 MAX_STEP = 1.6  # the most that bilinear sampling is left to shrink
 MAX_SHIFT = 14
 PICTURE = types.Array(types.uint8, 3, "A", readonly=True)
@@ -111,6 +112,20 @@ def crop_view(image: np.ndarray, rgb: bool, view: View, size: int, rough: bool, 
     x = clamp(x - left - (a - b) * half, -4096.0, 4096.0)
     y = clamp(y - top - (a + b) * half, -4096.0, 4096.0)
     _sample(canvas, pitch, width, height, (x, y, a, b), size)
+
+
+@inner
+def standardise(crop: np.ndarray, size: int, pixels: np.ndarray) -> None:
+    """Write the crop, with no mean and unit spread, into the middle of `pixels`."""
+    summed = squared = 0
+    for i in range(size * size):
+        summed, squared = summed + crop[i], squared + crop[i] * crop[i]
+    mean, border = summed / size**2, (len(pixels) - size) // 2
+    gain = 1 / (math.sqrt(max(squared / size**2 - mean * mean, 0.0)) + CONTRAST_FLOOR)
+    for y in range(size):
+        row = pixels[y + border, border:]
+        for x in range(size):
+            row[x] = (crop[uint32(y * size + x)] - float32(mean)) * float32(gain)
 
 
 @inner

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, int16, int32, uint32, uint64
 
-from edgealign.kernels.compile import inner
+from edgealign.kernels.compile import entry_point, inner
 from edgealign.kernels.vector import convert, largest, load, maximum, prefetch, reinterpret, splat, store
 
 LANES = 16  # outputs are padded to a multiple of this
@@ -96,6 +96,27 @@ def dense(
         scaled = convert(load(integers, output, LANES), float32) * (load(factors, output, LANES) * step)
         result = scaled + load(factors, outputs + output, LANES)
         store(values, output, maximum(result, 0.0) if relu else result)
+
+
+@entry_point(
+    "void(float32[:, ::1], int8[::1], float32[::1], float32[::1], int16[::1], int32[::1], float32[:, ::1])"
+)
+def dense_rows(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    factors: np.ndarray,
+    values: np.ndarray,
+    levels: np.ndarray,
+    integers: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """`dense`, with no ReLU, from each of `rows` to its row of `result`."""
+    for row in range(len(rows)):
+        for i in range(rows.shape[1]):
+            values[i] = rows[row, i]
+        dense(values, rows.shape[1], len(factors) // 2, False, weights, factors, levels, integers)
+        for i in range(result.shape[1]):
+            result[row, i] = values[i]
 
 
 @inner

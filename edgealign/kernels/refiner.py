@@ -14,12 +14,11 @@ from numpy import float32, uint32
 from edgealign.kernels.binary import WORD, binary_convolution, binary_dense, pack_picture, pack_signs
 from edgealign.kernels.cascade import SHAPE_GAIN, believe
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.crop import PICTURE, Canvas, clamp, crop_view, make_canvas, view_of_shape
+from edgealign.kernels.crop import PICTURE, Canvas, clamp, crop_view, make_canvas, standardise, view_of_shape
 from edgealign.kernels.dense import dense
 from edgealign.kernels.vector import load, maximum, splat, store, total
 from edgealign.models.layout import HEATMAP_SIDE, HEATMAP_STRIDE, STEM_TAPS
 
-CONTRAST_FLOOR = 4.0  # added to a crop's standard deviation
 CORRECTION_GAIN = 0.25  # the last layer answers in cells times this
 SPREAD_FLOOR = 1e-3
 MAX_LOGIT = 9.0
@@ -74,17 +73,10 @@ def prepare(
 ) -> tuple[float, float, float, float]:
     """The network's inputs: standardised `pixels` inside a border of zeros, the points in heatmap
     `cells`, and their `shape` against the mean. Returns the view."""
-    size, crop = len(pixels) - 2, canvas.crop
+    size = len(pixels) - 2
     view = view_of_shape(points, mean_shape, size, span)
     crop_view(image, rgb, view, size, False, canvas)
-    summed = squared = 0
-    for i in range(size * size):
-        summed, squared = summed + crop[i], squared + crop[i] * crop[i]
-    mean = summed / size**2
-    gain = 1 / (math.sqrt(max(squared / size**2 - mean * mean, 0.0)) + CONTRAST_FLOOR)
-    for y in range(size):
-        for x in range(size):
-            pixels[y + 1, x + 1] = (crop[uint32(y * size + x)] - float32(mean)) * float32(gain)
+    standardise(canvas.crop, size, pixels)
     norm = view[2] * view[2] + view[3] * view[3]
     for i in range(0, len(points), 2):
         dx, dy = points[i] - view[0], points[i + 1] - view[1]

@@ -11,6 +11,7 @@ from edgealign.settings import Settings, parse_settings, read_toml
 BUILT_IN_FOLDER = Path(__file__).parent
 MAX_POINTS = 2_000
 MIN_POSE_POINTS = 4
+USUAL_INTEROCULAR = 0.6  # of a face's side, for a scheme that names no eye corners
 
 Indices = tuple[int, ...]
 

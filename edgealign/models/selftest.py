@@ -8,9 +8,10 @@ import numpy as np
 
 from edgealign.aligner import Aligner
 from edgealign.errors import ModelError
+from edgealign.models.arrays import Arrays
 from edgealign.models.container import Container, read_container
-from edgealign.models.scheme import Scheme
-from edgealign.models.weights import Arrays, open_model
+from edgealign.models.scheme import USUAL_INTEROCULAR, Scheme
+from edgealign.models.weights import open_model
 
 UNIT = "% of inter-ocular"
 # Mean differences from PyTorch with the same weights. docs/export.md gives the reasons.
@@ -34,7 +35,7 @@ class Difference(NamedTuple):
 def gaps(shapes: np.ndarray, expected: np.ndarray, scheme: Scheme) -> np.ndarray:
     """From `(faces, steps, P, 2)` shapes to `(faces, steps)` mean distances, in `UNIT`."""
     final = expected[:, -1]
-    eyes = 0.6 * np.ptp(final, axis=1).max(1)
+    eyes = USUAL_INTEROCULAR * np.ptp(final, axis=1).max(1)
     if scheme.outer_eye_corners:
         left, right = scheme.outer_eye_corners
         eyes = np.maximum(np.linalg.norm(final[:, left] - final[:, right], axis=1), eyes / 2)
@@ -51,7 +52,7 @@ def backend_gaps(
 
 def stored_gaps(container: Container, backend: str) -> np.ndarray:
     model, arrays = open_model(container), Arrays(container, "selftest.", "the model")
-    steps = len(model.cascade.regressors) + len(model.refiners)
+    steps = len(model.step_names())
     pictures = arrays.get("pictures", SELF_TEST_FACES, SELF_TEST_SIZE, SELF_TEST_SIZE, dtype=np.uint8)
     expected = arrays.get("shapes", SELF_TEST_FACES, steps, model.scheme.count, 2)
     return backend_gaps(

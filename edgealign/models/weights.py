@@ -1,6 +1,7 @@
 """An aligner's model file, opened and checked: kernels trust every size that passes through here."""
 
 import os
+import re
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -8,29 +9,23 @@ import numpy as np
 from msgspec import Meta
 
 from edgealign.errors import ModelError
+from edgealign.models.arrays import Arrays, BinaryLayer, Dense
+from edgealign.models.branching_layout import BranchingLayout, FiducialLayout, ReconstructionLayout
+from edgealign.models.branching_weights import BranchingWeights, read_branching
 from edgealign.models.container import Container, read_container
 from edgealign.models.layout import STEM_TAPS, CascadeLayout, RefinerLayout
 from edgealign.models.scheme import Scheme
 
 KIND = "aligner"
-MAX_MAGNITUDE = 1e6
+_ORDER = re.compile(r"(cascade|((reconstruction )?fiducials )?branching)( refiner)*")
+
+Layout = CascadeLayout | ReconstructionLayout | FiducialLayout | BranchingLayout | RefinerLayout
 
 
 class Header(msgspec.Struct, frozen=True):
     scheme: Scheme
-    stages: Annotated[tuple[CascadeLayout | RefinerLayout, ...], Meta(min_length=1, max_length=8)]
+    stages: Annotated[tuple[Layout, ...], Meta(min_length=1, max_length=8)]
     origin: list[dict[str, Any]]  # for each stage: its recipe, data and validation scores
-
-
-class Dense(NamedTuple):
-    """`weight` is int8, `(outputs, inputs)`, with a scale for each output."""
-
-    weight: np.ndarray
-    scale: np.ndarray
-    bias: np.ndarray
-
-    def as_float(self) -> np.ndarray:
-        return self.weight * self.scale[:, None]
 
 
 class RegressorWeights(NamedTuple):
@@ -44,23 +39,6 @@ class CascadeWeights(NamedTuple):
     mean_shape: np.ndarray  # its longer side is 1 and its points sum to zero
     shape_in_box: np.ndarray
     regressors: list[RegressorWeights]
-
-
-class BinaryLayer(NamedTuple):
-    """`scale * sum(sign(x - threshold) * sign(w)) + bias`, and later `slope` for what is below zero.
-
-    A set bit means +1, and channel `c` is bit `c % 8` of byte `c // 8`. Padding counts as -1.
-    """
-
-    packed_signs: np.ndarray  # uint8, (outputs, taps, bytes for the input's channels)
-    threshold: np.ndarray
-    scale: np.ndarray
-    bias: np.ndarray
-    slope: np.ndarray
-
-    def signs(self) -> np.ndarray:
-        bits = np.unpackbits(self.packed_signs, axis=2, count=len(self.threshold), bitorder="little")
-        return 2 * bits.astype(np.float32) - 1
 
 
 class RefinerWeights(NamedTuple):
@@ -79,9 +57,19 @@ class RefinerWeights(NamedTuple):
 
 class Model(NamedTuple):
     scheme: Scheme
-    cascade: CascadeWeights
+    cascade: CascadeWeights | BranchingWeights
     refiners: list[RefinerWeights]
     container: Container
+
+    def step_names(self) -> list[str]:
+        """Of the steps that each give a shape."""
+        if isinstance(self.cascade, BranchingWeights):
+            names = ["fiducials" if self.cascade.fiducials else "mean shape"]
+            names += [f"branching level {t}" for t in range(len(self.cascade.levels))]
+        else:
+            layers = enumerate(self.cascade.layout.layers())
+            names = [f"cascade layer {t} ({'HOG' if layer.hog_bins else 'SIFT'})" for t, (_, layer) in layers]
+        return names + ["refiner"] * len(self.refiners)
 
 
 def open_model(model: str | os.PathLike[str] | Container) -> Model:
@@ -91,44 +79,17 @@ def open_model(model: str | os.PathLike[str] | Container) -> Model:
         header = msgspec.convert(container.header, Header)
     except msgspec.ValidationError as error:
         raise ModelError(f"{name} is damaged, or from a newer edgealign: {error}") from error
-    readers = [Arrays(container, f"{index}.", name) for index in range(len(header.stages))]
-    first, *rest = header.stages
-    later = [layout for layout in rest if isinstance(layout, RefinerLayout)]
-    if not isinstance(first, CascadeLayout) or len(later) < len(rest):
-        raise ModelError(f"{name} is damaged: its stages are not a cascade followed by refiners")
+    order = " ".join(str(layout.__struct_config__.tag) for layout in header.stages)
+    if not _ORDER.fullmatch(order):
+        raise ModelError(f"{name} is damaged: its stages cannot run in this order: {order}")
+    stages = [(layout, Arrays(container, f"{index}.", name)) for index, layout in enumerate(header.stages)]
+    count, (first, arrays) = header.scheme.count, stages[0]
+    refiners = [_refiner(stage, count, own) for stage, own in stages if isinstance(stage, RefinerLayout)]
+    if not isinstance(first, CascadeLayout):
+        return Model(header.scheme, read_branching(stages, count), refiners, container)
     if first.mirror_average and not header.scheme.mirror:
         raise ModelError(f"{name} is damaged: its scheme has no mirror pairs")
-    count = header.scheme.count
-    refiners = [_refiner(layout, count, arrays) for layout, arrays in zip(later, readers[1:], strict=True)]
-    return Model(header.scheme, _cascade(first, count, readers[0]), refiners, container)
-
-
-class Arrays(NamedTuple):
-    """The arrays whose names start with `prefix`."""
-
-    container: Container
-    prefix: str
-    model_name: str
-
-    def get(self, name: str, *shape: int, dtype: type = np.float32) -> np.ndarray:
-        array = self.container.arrays.get(self.prefix + name)
-        if array is None or array.shape != shape or array.dtype != dtype:
-            found = "missing" if array is None else f"{array.dtype} {array.shape}"
-            problem = f"should be {np.dtype(dtype)} {shape}, and is {found}"
-        elif dtype is np.float32 and not (np.abs(array) < MAX_MAGNITUDE).all():
-            problem = "holds NaN or huge values"
-        else:
-            return array
-        raise ModelError(f"{self.model_name} is damaged: {self.prefix}{name} {problem}")
-
-    def dense(self, name: str, outputs: int, inputs: int) -> Dense:
-        weight = self.get(f"{name}.weight", outputs, inputs, dtype=np.int8)
-        return Dense(weight, self.get(f"{name}.scale", outputs), self.get(f"{name}.bias", outputs))
-
-    def binary(self, name: str, outputs: int, taps: int, inputs: int) -> BinaryLayer:
-        packed = self.get(f"{name}.packed_signs", outputs, taps, -(-inputs // 8), dtype=np.uint8)
-        factors = (self.get(f"{name}.{part}", outputs) for part in ("scale", "bias", "slope"))
-        return BinaryLayer(packed, self.get(f"{name}.threshold", inputs), *factors)
+    return Model(header.scheme, _cascade(first, count, arrays), refiners, container)
 
 
 def _cascade(layout: CascadeLayout, count: int, arrays: Arrays) -> CascadeWeights:

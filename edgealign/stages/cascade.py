@@ -2,8 +2,8 @@
 
 import math
 import threading
+from collections.abc import Callable
 from operator import attrgetter
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ import numpy as np
 from edgealign.backends.plan import make_plan
 from edgealign.fit import Fit
 from edgealign.kernels.cascade import Scratch, make_scratch
-from edgealign.models.weights import CascadeWeights
+from edgealign.models.layout import CascadeLayout
 
 Square = tuple[float, float, float, float]  # the centre's x and y, the side, and the roll in radians
-_NO_BOX = (0.0, 0.0, 0.0, 0.0)
+NO_BOX = (0.0, 0.0, 0.0, 0.0)
 # A box this far from the face's own earns a second look.
 FAR_SHIFT, FAR_SCALE, FAR_ROLL_COSINE = 0.09, 1.2, math.cos(math.radians(25))
 POOR_QUALITY, OTHER_SIZES = 0.55, (0.75, 1.33)
@@ -38,17 +38,24 @@ class _ThreadScratch(threading.local):
 class Cascade:
     """Pictures are checked `(H, W, channels)` uint8. Threads may share a stage."""
 
-    def __init__(self, weights: CascadeWeights, mirror: tuple[int, ...], backend: ModuleType) -> None:
-        layout, self._count = weights.layout, len(weights.mean_shape)
+    def __init__(
+        self,
+        layout: CascadeLayout,
+        mean_shape: np.ndarray,
+        shape_in_box: np.ndarray,
+        run: Callable[..., float],
+        mirror: tuple[int, ...] = (),
+    ) -> None:
+        """`run` is what a backend's `cascade` gives."""
+        self._count, self._run = len(mean_shape), run
         self._plan = make_plan(layout, self._count)
-        self._mean_shape = weights.mean_shape.flatten()
+        self._mean_shape = mean_shape.flatten()
         self._first_tracking_layer, self._second_look = layout.first_tracking_layer(), layout.second_look
         self._mirror = np.array(mirror)
         self._mirror_average = layout.mirror_average
-        low, high = weights.shape_in_box.min(0), weights.shape_in_box.max(0)
+        low, high = shape_in_box.min(0), shape_in_box.max(0)
         self._usual_side = max(float((high - low).max()), 1e-3)
         self._usual_centre = complex(*((low + high) / 2).tolist())
-        self._run = backend.cascade(weights)
         self._thread = _ThreadScratch(self._plan, self._count)
 
     def from_box(self, picture: np.ndarray, rgb: bool, square: Square) -> Fit:
@@ -63,7 +70,7 @@ class Cascade:
 
     def from_shape(self, picture: np.ndarray, rgb: bool, points: np.ndarray) -> Fit:
         """Overwrites `points`, which are packed float32."""
-        fit = self._fit(picture, rgb, self._first_tracking_layer, _NO_BOX, points)
+        fit = self._fit(picture, rgb, self._first_tracking_layer, NO_BOX, points)
         return (
             self._with_mirror_image(picture, rgb, fit, self._last_result()[0])
             if self._mirror_average
@@ -79,7 +86,7 @@ class Cascade:
         shapes = history.copy()
         if starts is not None:
             for t in np.flatnonzero(self._plan["opens_view"] & self._plan["follows_shape"]).tolist():
-                self._fit(picture, rgb, t, _NO_BOX, np.array(starts[t - 1], np.float32))
+                self._fit(picture, rgb, t, NO_BOX, np.array(starts[t - 1], np.float32))
                 shapes[t:] = history[t:]
         return shapes
 

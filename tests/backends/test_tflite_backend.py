@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from edgealign.backends import numpy_backend, tflite_backend
 from edgealign.backends.litert import LiteNetwork
+from edgealign.models.arrays import BinaryLayer, Dense
 from edgealign.models.layout import RefinerLayout, Sizes
-from edgealign.models.weights import BinaryLayer, Dense, RefinerWeights, RegressorWeights
+from edgealign.models.weights import RefinerWeights, RegressorWeights
 
 
 class Draw:

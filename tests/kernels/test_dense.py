@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from edgealign.backends.packing import joined, pack_dense
 from edgealign.kernels.dense import dense
-from edgealign.models.weights import Dense
+from edgealign.models.arrays import Dense
 
 
 def run_dense(layer, inputs, relu):

@@ -1,9 +1,8 @@
 """Finding the files under a folder."""
 
-import os
 from pathlib import Path
 
-from edgealign.cli.pictures import SUFFIXES
+from edgealign.cli.pictures import walk_files
 from edgealign.errors import InputError
 
 
@@ -13,16 +12,4 @@ def list_files(folder: Path) -> list[Path]:
     def fail(error: OSError) -> None:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
 
-    files, visited = [], {os.path.realpath(folder)}
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        targets = {
-            os.path.realpath(os.path.join(parent, name)): name for name in sorted(folders) if name[0] != "."
-        }
-        folders[:] = [name for target, name in targets.items() if target not in visited]
-        visited.update(targets)
-        files += [os.path.join(parent, name) for name in names if name[0] != "."]
-    return [Path(file) for file in sorted(files)]
-
-
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    return [Path(file) for file in sorted(walk_files(folder, fail))]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from edgealign.cli.pictures import is_picture
 from edgealign.errors import InputError
 from edgealign_tools.data.collector import Collector, checked_points
-from edgealign_tools.data.folders import is_picture
 from edgealign_tools.data.labels import LabelledFace, boxes_meet, tight_box
 from edgealign_tools.data.table import read_table
 from edgealign_tools.data.text import filled_lines, parse_numbers

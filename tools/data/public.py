@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from edgealign.cli.pictures import is_picture
 from edgealign.errors import InputError
 from edgealign_tools.data.collector import Collector, checked_points
-from edgealign_tools.data.folders import is_picture, list_files
+from edgealign_tools.data.folders import list_files
 from edgealign_tools.data.jsonl import read_jsonl
 from edgealign_tools.data.pts import read_boxes, read_pts_files
 from edgealign_tools.data.table import read_table
@@ -18,6 +19,7 @@ _PLACES = {
     "300w_full": (*_COMMON, "300w/ibug"),
     "300w_private": ("300w_private",),
     "helen68_test": ("300w/helen/testset",),
+    "lfpw68_test": ("300w/lfpw/testset",),
     "helen194": ("helen194/trainnames.txt", "300w/helen/trainset"),
     "helen194_test": ("helen194/testnames.txt", "300w/helen/testset"),
     "wflw68": ("wflw68",),
@@ -30,7 +32,16 @@ _PLACES = {
 }
 PUBLIC_SETS = tuple(_PLACES)
 TEST_SETS = frozenset(
-    {"300w_common", "300w_challenging", "300w_full", "300w_private", "helen68_test", "helen194_test", "fddb"}
+    {
+        "300w_common",
+        "300w_challenging",
+        "300w_full",
+        "300w_private",
+        "helen68_test",
+        "lfpw68_test",
+        "helen194_test",
+        "fddb",
+    }
 )
 
 

@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
+from edgealign.cli.pictures import is_picture
 from edgealign.errors import InputError
 from edgealign_tools.data.coco import read_coco
 from edgealign_tools.data.collector import Collector, refuse
-from edgealign_tools.data.folders import is_picture, list_files
+from edgealign_tools.data.folders import list_files
 from edgealign_tools.data.imglab import read_imglab
 from edgealign_tools.data.jsonl import read_jsonl
 from edgealign_tools.data.labels import LabelledPicture
@@ -15,6 +16,7 @@ from edgealign_tools.data.public import PUBLIC_SETS, read_public_set
 from edgealign_tools.data.table import read_table
 from edgealign_tools.data.wflw import read_wflw
 
+HOLD_OUT_EVERY, MAX_HELD_OUT = 5, 1000
 _READERS = {
     ".csv": read_table,
     ".tsv": read_table,
@@ -35,6 +37,12 @@ def read_set(source: str | Path, data_folder: Path | None = None) -> list[Labell
     pictures, problems = read_set_and_problems(source, data_folder)
     refuse(source, problems)
     return pictures
+
+
+def hold_out(pictures: list[LabelledPicture]) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
+    """Those to train on, and every fifth, which no trainer sees. Of a large set, fewer are held out."""
+    every = max(HOLD_OUT_EVERY, len(pictures) // MAX_HELD_OUT)
+    return [picture for index, picture in enumerate(pictures) if index % every], pictures[::every]
 
 
 def read_pictures(folder: str | Path) -> list[LabelledPicture]:

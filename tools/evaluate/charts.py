@@ -1,11 +1,12 @@
 """The report's charts, as SVG. Each takes the scores of one set, by model."""
 
 import io
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from edgealign_tools.evaluate.errors import FAILURE_PERCENT, NORMALIZER_NAMES
@@ -17,16 +18,24 @@ COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#00
 _MIN_BIN_POINTS = 10
 
 
+def colors_for(models: Iterable[str]) -> dict[str, str]:
+    return dict(zip(models, itertools.cycle(COLORS), strict=False))
+
+
+def plot_cumulative(axes: Axes, face_errors: Mapping[str, np.ndarray], colors: Mapping[str, str]) -> None:
+    reach = max(1.5 * FAILURE_PERCENT, *(np.nanpercentile(each, 90) for each in face_errors.values()))
+    limits = np.linspace(0, reach, 300)
+    for model, each in face_errors.items():
+        within = np.searchsorted(np.sort(each), limits, "right") / np.isfinite(each).sum()
+        axes.plot(limits, 100 * within, color=colors[model])
+    axes.set(xlim=(0, reach), ylim=(0, 101))
+
+
 def cumulative_error(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) -> bytes:
     axes = _axes(f"Error of a face, % {_unit(scores)}", "Faces within that error, %")
-    reach = max(1.5 * FAILURE_PERCENT, *(np.percentile(score.face_errors, 90) for score in scores.values()))
-    limits = np.linspace(0, reach, 300)
-    for model, score in scores.items():
-        within = np.searchsorted(np.sort(score.face_errors), limits, "right") / len(score.face_errors)
-        axes.plot(limits, 100 * within, color=colors[model])
+    plot_cumulative(axes, {model: score.face_errors for model, score in scores.items()}, colors)
     axes.axvline(FAILURE_PERCENT, color="grey", linestyle=":")
-    axes.set(xlim=(0, reach), ylim=(0, 101))
-    return _svg(axes)
+    return svg(axes.figure)
 
 
 def point_errors(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) -> bytes:
@@ -35,7 +44,7 @@ def point_errors(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) 
         axes.plot(score.figures.point_errors, ".-", color=colors[model], linewidth=0.8, markersize=4)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_ylim(bottom=0)
-    return _svg(axes)
+    return svg(axes.figure)
 
 
 def calibration(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) -> bytes:
@@ -45,7 +54,7 @@ def calibration(scores: Mapping[str, AlignerScore], colors: Mapping[str, str]) -
         bins = [each for each in score.figures.calibration if each.points >= _MIN_BIN_POINTS]
         axes.plot([b.confidence for b in bins], [b.share_right for b in bins], "o-", color=colors[model])
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    return _svg(axes)
+    return svg(axes.figure)
 
 
 def recall(scores: Mapping[str, DetectorScore], colors: Mapping[str, str]) -> bytes:
@@ -55,7 +64,7 @@ def recall(scores: Mapping[str, DetectorScore], colors: Mapping[str, str]) -> by
         axes.plot(rates, [100 * score.curve.recall(rate) for rate in rates], color=colors[model])
     axes.axvline(FALSE_PER_PICTURE, color="grey", linestyle=":")
     axes.set(xlim=(0, rates[-1]), ylim=(0, 101))
-    return _svg(axes)
+    return svg(axes.figure)
 
 
 def _unit(scores: Mapping[str, AlignerScore]) -> str:
@@ -64,13 +73,17 @@ def _unit(scores: Mapping[str, AlignerScore]) -> str:
 
 def _axes(x_label: str, y_label: str) -> Axes:
     axes = Figure(figsize=(4.4, 3.3), layout="constrained").subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
+    label_axes(axes, x_label, y_label)
     return axes
 
 
-def _svg(axes: Axes) -> bytes:
+def label_axes(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def svg(figure: Figure | SubFigure) -> bytes:
     buffer = io.BytesIO()
-    axes.figure.canvas.print_figure(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    figure.canvas.print_figure(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

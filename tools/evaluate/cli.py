@@ -7,17 +7,18 @@ from pathlib import Path
 
 import msgspec
 
+from edgealign.aligner import Aligner
 from edgealign.backends import BACKENDS
 from edgealign.cli.run import run_command
 from edgealign.errors import InputError
 from edgealign.files import replacing
-from edgealign_tools.data import PUBLIC_SETS, LabelledPicture, read_pictures, read_set
+from edgealign.models.container import SUFFIX
+from edgealign_tools.data import PUBLIC_SETS, LabelledPicture, hold_out, read_pictures, read_set
 from edgealign_tools.data.face_boxes import with_face_boxes
 from edgealign_tools.data.public import has_public_set
 from edgealign_tools.evaluate.results import Candidate, Result, labelled_count
 from edgealign_tools.evaluate.tables import as_text
 
-HELD_OUT_EVERY = 5  # of `no_faces`; training uses the others
 _DEFAULT_SETS = {  # by the model's number of points
     68: ("300w_common", "300w_challenging", "300w_full", "300w_private", "wflw68"),
     194: ("helen194_test",),
@@ -65,6 +66,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--json", type=Path, metavar="FILE", help="write every figure as JSON")
     add("--report", type=Path, metavar="FILE.html", help="write a self-contained report")
+    add(
+        "--figures",
+        type=Path,
+        metavar="DIR",
+        help="draw the aligners' errors by point, pose and stage, as SVG",
+    )
     return parser
 
 
@@ -83,6 +90,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     results = [each.score(plan, face_free) for each, plan in zip(candidates, plans, strict=True)]
     try:
         _write_files(results, arguments.json, arguments.report)
+        if arguments.figures:
+            _draw_figures(arguments.figures, candidates, plans)
+    except ModuleNotFoundError as error:
+        raise InputError(f"charts need {error.name}; install edgealign[host]") from error
     finally:
         print("\n\n".join(map(as_text, results)))
 
@@ -93,12 +104,23 @@ def _write_files(results: Sequence[Result], json_path: Path | None, report_path:
         with replacing(json_path) as scratch:
             scratch.write_bytes(msgspec.json.format(content) + b"\n")
     if report_path:
-        try:
-            from edgealign_tools.evaluate.report import render_report  # Matplotlib takes a second to import
-        except ModuleNotFoundError as error:
-            raise InputError(f"--report needs {error.name}; install edgealign[host]") from error
+        from edgealign_tools.evaluate.report import render_report  # Matplotlib takes a second to import
+
         with replacing(report_path) as scratch:
             scratch.write_text(render_report(results), encoding="utf-8", errors="replace")
+
+
+def _draw_figures(folder: Path, candidates: Sequence[Candidate], plans: Sequence[Sets]) -> None:
+    from edgealign_tools.evaluate.figures import Traces, trace, write_figures
+
+    traces: dict[str, dict[str, Traces]] = {}
+    for each, plan in zip(candidates, plans, strict=True):
+        if isinstance(each.runner, Aligner):
+            for name, pictures in plan.items():
+                traces.setdefault(name, {})[each.model.removesuffix(SUFFIX)] = trace(each.runner, pictures)
+    if not traces:
+        raise InputError("--figures draws aligners, and none was given")
+    write_figures(folder, traces)
 
 
 def _check_outputs(outputs: Sequence[Path], arguments: argparse.Namespace) -> None:
@@ -141,5 +163,5 @@ def _face_free(folder: Path | None, data_folder: Path | None) -> list[LabelledPi
     if folder:
         return read_pictures(folder)
     if data_folder and has_public_set("no_faces", data_folder):
-        return read_set("no_faces", data_folder)[::HELD_OUT_EVERY]
+        return hold_out(read_set("no_faces", data_folder))[1]
     return []

@@ -1,7 +1,6 @@
 """One HTML page that needs no other file, no script and no network."""
 
 import base64
-import itertools
 from collections.abc import Mapping, Sequence
 from html import escape
 
@@ -40,7 +39,7 @@ figure { margin: 0 } img { width: 100%; display: block }
 
 
 def render_report(results: Sequence[Result]) -> str:
-    colors = dict(zip((result.model for result in results), itertools.cycle(charts.COLORS), strict=False))
+    colors = charts.colors_for(result.model for result in results)
     names = list(dict.fromkeys(name for result in results for name in result.scores))
     parts = [_HEAD, _table({result.model: _overview(result) for result in results}, colors)]
     parts.append("<p>Times are medians of calls on the machine that made this report.</p>")

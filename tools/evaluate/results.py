@@ -64,16 +64,16 @@ class Candidate:
 
     def __init__(self, model: str, backend: str) -> None:
         self.model, self.kind = model, read_container(model).kind
-        self._runner: Aligner | Detector
+        self.runner: Aligner | Detector
         if self.kind == "detector":
-            self._runner, self.backend = Detector(model, min_score=LOWEST_SCORE), "tflite"
+            self.runner, self.backend = Detector(model, min_score=LOWEST_SCORE), "tflite"
         else:
-            self._runner, self.backend = Aligner(model, backend=backend), backend
+            self.runner, self.backend = Aligner(model, backend=backend), backend
 
     @property
     def point_count(self) -> int | None:
         """None for a detector."""
-        return self._runner.scheme.count if isinstance(self._runner, Aligner) else None
+        return self.runner.scheme.count if isinstance(self.runner, Aligner) else None
 
     def suits(self, pictures: Pictures) -> bool:
         if self.point_count is None:
@@ -84,12 +84,12 @@ class Candidate:
         scores: dict[str, Score] = {}
         for name, pictures in sets.items():
             title = f"{self.model} on {name}"
-            if isinstance(self._runner, Detector):
-                scores[name] = _score_detector(self._runner, pictures, title)
+            if isinstance(self.runner, Detector):
+                scores[name] = _score_detector(self.runner, pictures, title)
             else:
                 empty = face_free or [p for p in pictures if not p.faces and not p.ignored_boxes]
-                outcomes = align_set(self._runner, pictures, title)
-                scores[name] = score_aligner(outcomes, empty_confidences(self._runner, empty))
+                outcomes = align_set(self.runner, pictures, title)
+                scores[name] = score_aligner(outcomes, empty_confidences(self.runner, empty))
         return Result(self.model, self.kind, self.backend, locate(self.model).stat().st_size, scores)
 
 

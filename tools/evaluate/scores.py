@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from edgealign.models.scheme import USUAL_INTEROCULAR
 from edgealign_tools.data.labels import WFLW_FLAGS
 from edgealign_tools.evaluate import errors
 from edgealign_tools.evaluate.outcomes import Outcome
@@ -14,7 +15,6 @@ RIGHT_WITHIN_PERCENT, WRONG_BEYOND_PERCENT = 5.0, 10.0
 CLOSED_UNDER, OPEN_OVER = 0.15, 0.22
 CALIBRATION_BINS = 10
 CALIBRATED_WITHIN_PERCENT = 8.0  # of inter-ocular: what `point_confidence` is the probability of
-USUAL_INTEROCULAR = 0.6  # of the box, where the labels give none
 WORST_FACES = 12
 
 

@@ -8,19 +8,20 @@ import numpy as np
 from edgealign.aligner import Aligner
 from edgealign.backends import BACKENDS
 from edgealign.errors import InputError
+from edgealign.models.branching_weights import BranchingWeights
 from edgealign.models.container import Container
 from edgealign.models.selftest import TOLERANCES, UNIT, Difference, backend_gaps, gaps, stored_gaps
-from edgealign.models.weights import KIND, Model, open_model
+from edgealign.models.weights import KIND, CascadeWeights, Model, open_model
 from edgealign_tools.export import cascade, refiner
-from edgealign_tools.export.features import feature_differences
-from edgealign_tools.export.samples import portraits, self_test_samples, users_faces
+from edgealign_tools.export.features import feature_differences, reconstruction_differences
+from edgealign_tools.export.samples import Samples, portraits, self_test_samples, users_faces
 from edgealign_tools.export.torch_model import TorchModel
 
 FLOAT_TOLERANCE = 1.0  # for int8 weights against the checkpoint's floats
 
 
 def _earlier_stages(checkpoint: dict[str, Any]) -> Container:
-    """A refiner's checkpoint carries its cascade, already converted."""
+    """Those that a checkpoint carries already converted: a branching run's, or a refiner's cascade."""
     carried = checkpoint.get("cascade", {"stages": [], "origin": [], "arrays": {}})
     header = {
         "scheme": checkpoint["facts"]["scheme"],
@@ -30,8 +31,10 @@ def _earlier_stages(checkpoint: dict[str, Any]) -> Container:
     return Container(KIND, header, {name: array.numpy() for name, array in carried["arrays"].items()})
 
 
-def convert(checkpoint: dict[str, Any]) -> Container:
+def _with_own_stage(checkpoint: dict[str, Any]) -> Container:
     facts, earlier = checkpoint["facts"], _earlier_stages(checkpoint)
+    if facts["kind"] == "branching":
+        return earlier
     stage: Any = cascade if facts["kind"] == "cascade" else refiner
     own = stage.to_arrays(stage.from_checkpoint(checkpoint))
     arrays = earlier.arrays | {
@@ -43,27 +46,35 @@ def convert(checkpoint: dict[str, Any]) -> Container:
         "stages": [*earlier.header["stages"], facts["layout"]],
         "origin": [*earlier.header["origin"], origin],
     }
+    return Container(KIND, header, arrays)
+
+
+def convert(checkpoint: dict[str, Any]) -> Container:
+    model = _with_own_stage(checkpoint)
     samples = self_test_samples()
-    shapes = exported_in_torch(open_model(Container(KIND, header, arrays))).layer_shapes(*samples)
+    shapes = exported_in_torch(open_model(model)).layer_shapes(*samples)
     stored = {"pictures": np.stack(samples.pictures), "boxes": samples.boxes, "shapes": shapes}
-    return Container(KIND, header, arrays | {f"selftest.{name}": array for name, array in stored.items()})
+    return Container(
+        KIND, model.header, model.arrays | {f"selftest.{name}": array for name, array in stored.items()}
+    )
 
 
 def exported_in_torch(model: Model) -> TorchModel:
-    return TorchModel(cascade.from_weights(model.cascade), [refiner.from_weights(w) for w in model.refiners])
+    return TorchModel(cascade.in_torch(model.cascade), [refiner.from_weights(w) for w in model.refiners])
 
 
 def checkpoint_in_torch(checkpoint: dict[str, Any]) -> TorchModel:
     if checkpoint["facts"]["kind"] == "cascade":
         return TorchModel(cascade.from_checkpoint(checkpoint), [])
-    first = open_model(_earlier_stages(checkpoint)).cascade
-    return TorchModel(cascade.from_weights(first), [refiner.from_checkpoint(checkpoint)])
+    own = [refiner.from_checkpoint(checkpoint)] if checkpoint["facts"]["kind"] == "refiner" else []
+    return TorchModel(cascade.in_torch(open_model(_earlier_stages(checkpoint)).cascade), own)
 
 
-def step_names(model: Model) -> list[str]:
-    layers = enumerate(model.cascade.layout.layers())
-    names = [f"cascade layer {t} ({'HOG' if layer.hog_bins else 'SIFT'})" for t, (_, layer) in layers]
-    return names + ["refiner"] * len(model.refiners)
+def _before_any_shape(model: Model, samples: Samples) -> list[Difference]:
+    if isinstance(model.cascade, CascadeWeights):
+        return feature_differences(model.cascade.layout, samples)
+    rows = feature_differences(model.cascade.layout.as_cascade(), samples)
+    return rows + reconstruction_differences(model.cascade, samples)
 
 
 def verify(
@@ -81,8 +92,17 @@ def verify(
         if floats.shape != expected.shape:
             raise InputError("the checkpoint has other stages or points than the model")
         columns["float checkpoint"] = gaps(floats, expected, model.scheme), FLOAT_TOLERANCE
-    return feature_differences(model.cascade.layout, samples) + [
-        Difference(name, column, float(table[:, step].mean()), float(table[:, step].max()), tolerance, UNIT)
-        for step, name in enumerate(step_names(model))
+    # A maximum, a tree or a gate can fall either way on the last bit, even between two float programs.
+    least = TOLERANCES["numba"] if isinstance(model.cascade, BranchingWeights) else 0.0
+    return _before_any_shape(model, samples) + [
+        Difference(
+            name,
+            column,
+            float(table[:, step].mean()),
+            float(table[:, step].max()),
+            max(tolerance, least),
+            UNIT,
+        )
+        for step, name in enumerate(model.step_names())
         for column, (table, tolerance) in columns.items()
     ]

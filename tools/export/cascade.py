@@ -7,11 +7,14 @@ import msgspec
 import numpy as np
 import torch
 
+from edgealign.errors import InputError
+from edgealign.models.branching_weights import BranchingWeights
 from edgealign.models.container import shipped_names
 from edgealign.models.layout import CascadeLayout
 from edgealign.models.scheme import Scheme
 from edgealign.models.weights import CascadeWeights, open_model
 from edgealign_tools.export.quantise import dense_arrays
+from edgealign_tools.train.branching_network import BranchingNetwork
 from edgealign_tools.train.cascade_network import CascadeNetwork, Regressor
 
 
@@ -54,6 +57,14 @@ def from_weights(weights: CascadeWeights) -> CascadeNetwork:
     return network.eval()
 
 
+def in_torch(
+    weights: CascadeWeights | BranchingWeights, device: torch.device | None = None
+) -> CascadeNetwork | BranchingNetwork:
+    return (
+        from_weights(weights).to(device) if isinstance(weights, CascadeWeights) else BranchingNetwork(weights)
+    )
+
+
 def locate_model(model: str, base: Path) -> str | Path:
     return model if model in shipped_names() else base / model
 
@@ -61,4 +72,8 @@ def locate_model(model: str, base: Path) -> str | Path:
 def open_cascade(model: str, base: Path) -> tuple[CascadeNetwork, Scheme, dict[str, Any]]:
     """A model file's cascade, its scheme, and where it came from."""
     opened = open_model(locate_model(model, base))
+    if not isinstance(opened.cascade, CascadeWeights):
+        raise InputError(
+            f"{model} has a branching cascade, which cannot be fine-tuned; train a `branching` recipe"
+        )
     return from_weights(opened.cascade), opened.scheme, opened.container.header["origin"][0]

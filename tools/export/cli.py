@@ -18,7 +18,9 @@ from edgealign_tools.export.describe import describe
 if TYPE_CHECKING:
     from edgealign.models.selftest import Difference
 
-_EXPORTERS = {"cascade": "aligner", "refiner": "aligner", "aligner": "aligner", "detector": "detector"}
+_EXPORTERS = dict.fromkeys(("cascade", "branching", "refiner", "aligner"), "aligner") | {
+    "detector": "detector"
+}
 
 
 def _exporter(kind: object) -> ModuleType:
@@ -72,7 +74,7 @@ def _tflite(arguments: argparse.Namespace) -> None:
 def _write_networks(container: Container, folder: Path) -> None:
     from edgealign_tools.export.tflite import write_networks
 
-    print(f"wrote {', '.join(path.name for path in write_networks(container, folder))} in {folder}")
+    print(f"wrote {len(write_networks(container, folder))} .tflite files in {folder}")
 
 
 def _verify(arguments: argparse.Namespace) -> None:

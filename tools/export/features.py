@@ -1,15 +1,18 @@
-"""The crop and feature kernels, which every backend shares, against their plain references."""
+"""What comes before any shape, against its plain reference: crops, features and reconstruction."""
 
 import cv2
 import numpy as np
 import torch
 
+from edgealign.backends import BACKENDS, load_backend
 from edgealign.kernels.crop import WHITE
+from edgealign.models.branching_weights import BranchingWeights
 from edgealign.models.layout import CascadeLayout
 from edgealign.models.selftest import Difference
+from edgealign.stages.reconstruction import Reconstruction
 from edgealign_tools.export.samples import Samples
-from edgealign_tools.export.torch_model import device_crop
-from edgealign_tools.train import reference
+from edgealign_tools.export.torch_model import device_camera, device_crop, frames_of
+from edgealign_tools.train import branching_network, reference
 from edgealign_tools.train.features import Maps
 
 
@@ -51,3 +54,20 @@ def feature_differences(layout: CascadeLayout, samples: Samples) -> list[Differe
             ("features", np.concatenate(feature_gaps), 0.001, "of a descriptor's RMS"),
         )
     ]
+
+
+def reconstruction_differences(weights: BranchingWeights, samples: Samples) -> list[Difference]:
+    if not (weights.reconstruction and weights.fiducials):
+        return []
+    camera = device_camera(samples.pictures, torch.tensor(weights.mean_shape))
+    crops = branching_network.box_pixels(camera, frames_of(samples.boxes), weights.fiducials.layout)
+    expected, rows = branching_network.restore(weights.reconstruction, crops).numpy(), []
+    for backend in BACKENDS:
+        stage = Reconstruction(weights.reconstruction, load_backend(backend))
+        gaps = np.abs(np.stack([stage.restore(crop) for crop in crops.numpy()]) - expected)
+        rows.append(
+            Difference(
+                "reconstruction", backend, float(gaps.mean()), float(gaps.max()), 0.001, "of a crop's spread"
+            )
+        )
+    return rows

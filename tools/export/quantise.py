@@ -3,12 +3,14 @@
 import numpy as np
 from torch import Tensor
 
+from edgealign.models.arrays import Dense
 
-def dense_arrays(name: str, weight: Tensor, bias: Tensor) -> dict[str, np.ndarray]:
+
+def quantised(weight: Tensor, bias: Tensor) -> Dense:
     rows = weight.detach().flatten(0, -2).numpy()
     scale = np.maximum(np.abs(rows).max(1), 1e-12).astype(np.float32) / 127
-    return {
-        f"{name}.weight": np.rint(rows / scale[:, None]).astype(np.int8),
-        f"{name}.scale": scale,
-        f"{name}.bias": bias.detach().numpy().copy(),
-    }
+    return Dense(np.rint(rows / scale[:, None]).astype(np.int8), scale, bias.detach().numpy().copy())
+
+
+def dense_arrays(name: str, weight: Tensor, bias: Tensor) -> dict[str, np.ndarray]:
+    return {f"{name}.{part}": array for part, array in quantised(weight, bias)._asdict().items()}

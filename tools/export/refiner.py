@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from edgealign.errors import InputError
-from edgealign.models import weights as stored
+from edgealign.models import arrays as stored
 from edgealign.models.layout import RefinerLayout
+from edgealign.models.weights import RefinerWeights
 from edgealign_tools.export.quantise import dense_arrays
 from edgealign_tools.train.refiner_network import BinaryLayer, RefinerNetwork
 
@@ -55,7 +56,7 @@ def to_arrays(network: RefinerNetwork) -> dict[str, np.ndarray]:
 
 
 @torch.no_grad()
-def from_weights(weights: stored.RefinerWeights) -> RefinerNetwork:
+def from_weights(weights: RefinerWeights) -> RefinerNetwork:
     """Each batch norm is given statistics that leave just its own scale and bias."""
     network = RefinerNetwork(weights.layout, torch.tensor(weights.mean_shape))
     arrays = {

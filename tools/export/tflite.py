@@ -4,13 +4,15 @@ import re
 from contextlib import ExitStack
 from pathlib import Path
 
-from edgealign.backends.tflite_backend import cascade_graphs, refiner_graph
+from edgealign.backends.tflite_backend import cascade_graphs, matrix_graph, refiner_graph
 from edgealign.detector import stored_flatbuffer
 from edgealign.files import replacing
 from edgealign.models.container import Container
-from edgealign.models.weights import open_model
+from edgealign.models.weights import CascadeWeights, open_model
 
-_OUR_FILES = re.compile(r"(detector|cascade-layer-\d+|refiner-\d+)\.tflite")
+_OUR_FILES = re.compile(
+    r"(detector|cascade-layer-\d+|branching-(\w+-(en|de)coder|support-vectors|level-\d+-node-\d+)|refiner-\d+)\.tflite"
+)
 
 
 def networks(container: Container) -> dict[str, bytes]:
@@ -18,7 +20,13 @@ def networks(container: Container) -> dict[str, bytes]:
     if container.kind == "detector":
         return {"detector.tflite": stored_flatbuffer(container)}
     model = open_model(container)
-    layers = {f"cascade-layer-{t}.tflite": graph for t, graph in enumerate(cascade_graphs(model.cascade))}
+    if isinstance(model.cascade, CascadeWeights):
+        layers = {f"cascade-layer-{t}.tflite": graph for t, graph in enumerate(cascade_graphs(model.cascade))}
+    else:
+        layers = {
+            f"branching-{name}.tflite": matrix_graph(layer)
+            for name, layer in model.cascade.matrices().items()
+        }
     return layers | {
         f"refiner-{n}.tflite": refiner_graph(weights) for n, weights in enumerate(model.refiners)
     }

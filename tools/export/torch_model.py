@@ -9,8 +9,10 @@ from torch import Tensor
 
 from edgealign.kernels.compile import entry_point
 from edgealign.kernels.crop import PICTURE, crop_view, make_canvas, view_of_shape
-from edgealign.models.layout import RefinerLayout, View
+from edgealign_tools.train.branching_network import BranchingNetwork
 from edgealign_tools.train.cascade_network import CascadeNetwork
+from edgealign_tools.train.geometry import Camera, Shot
+from edgealign_tools.train.refiner_network import RefinerNetwork
 
 _VIEW = types.UniTuple(types.float64, 4)
 _crop = entry_point(
@@ -27,35 +29,34 @@ def device_crop(picture: np.ndarray, view: list[float], size: int, rough: bool =
     return canvas.crop[: size * size].reshape(size, size)
 
 
+def device_camera(pictures: list[np.ndarray], mean_shape: Tensor) -> Camera:
+    """A view that follows a shape is the device's to the last bit, so that both sides' crops round alike."""
+
+    def camera(shot: Shot) -> Tensor:
+        views: list[Any] = shot.views.tolist()
+        if shot.shapes is not None:
+            placing = mean_shape.numpy().ravel(), shot.size, shot.span
+            views = [device_view(shape.numpy().ravel(), *placing) for shape in shot.shapes]
+        crops = [device_crop(*pair, shot.size, shot.rough) for pair in zip(pictures, views, strict=True)]
+        return torch.from_numpy(np.stack(crops)).float()
+
+    return camera
+
+
+def frames_of(boxes: np.ndarray) -> Tensor:
+    low, high = torch.tensor(boxes, dtype=torch.float32).split(2, 1)
+    side = (high - low).prod(1, keepdim=True).sqrt()
+    return torch.cat([(low + high) / 2, side, 0 * side], 1)
+
+
 class TorchModel(NamedTuple):
-    cascade: CascadeNetwork
-    refiners: list[Any]
+    cascade: CascadeNetwork | BranchingNetwork
+    refiners: list[RefinerNetwork]
 
     @torch.no_grad()
     def layer_shapes(self, pictures: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
         """`(faces, steps, P, 2)`, as `Aligner.layer_shapes` gives for each 8-bit picture and its box."""
-
-        views = self.cascade.layout.views
-
-        def crops(placed: list[Any], size: int, rough: bool = False) -> Tensor:
-            pairs = zip(pictures, placed, strict=True)
-            return torch.from_numpy(np.stack([device_crop(*pair, size, rough) for pair in pairs])).float()
-
-        def camera(placed: Tensor, view: View, shapes: Tensor) -> Tensor:
-            follows = view.follows_shape and view is not views[0]
-            exact = _device_views(shapes, self.cascade.mean_shape, view) if follows else placed.tolist()
-            return crops(exact, view.size, view.size < views[-1].size)
-
-        low, high = torch.tensor(boxes, dtype=torch.float32).split(2, 1)
-        side = (high - low).prod(1, keepdim=True).sqrt()
-        shapes = self.cascade(camera, torch.cat([(low + high) / 2, side, 0 * side], 1)).shapes
+        shapes = self.cascade(device_camera(pictures, self.cascade.mean_shape), frames_of(boxes)).shapes
         for refiner in self.refiners:
-            seen = crops(_device_views(shapes[-1], refiner.mean_shape, refiner.layout), refiner.layout.size)
-            shapes.append(refiner.refine(lambda *_, seen=seen: seen, shapes[-1]))
+            shapes.append(refiner.refine(device_camera(pictures, refiner.mean_shape), shapes[-1]))
         return torch.stack(shapes, 1).numpy()
-
-
-def _device_views(shapes: Tensor, mean_shape: Tensor, layout: View | RefinerLayout) -> list[Any]:
-    """The device's views, to the last bit, so that both sides' crops round alike."""
-    placing = mean_shape.numpy().ravel(), layout.size, layout.span
-    return [device_view(shape.numpy().ravel(), *placing) for shape in shapes]

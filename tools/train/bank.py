@@ -16,7 +16,7 @@ from torch import Tensor
 from edgealign.errors import InputError
 from edgealign.models.scheme import Scheme, built_in_schemes, load_scheme
 from edgealign.settings import Settings
-from edgealign_tools.data import PUBLIC_SETS, TEST_SETS, read_pictures, read_set
+from edgealign_tools.data import PUBLIC_SETS, TEST_SETS, hold_out, read_pictures, read_set
 from edgealign_tools.data.check import check_set
 from edgealign_tools.data.face_boxes import with_face_boxes
 from edgealign_tools.data.mirror import derive_mirror
@@ -181,4 +181,4 @@ def face_tiles(face_set: FaceSet, places: Places) -> Iterator[Tile]:
 def background_tiles(name: str, places: Places) -> Iterator[Tile]:
     source = places.source(name)
     pictures = read_pictures(source) if isinstance(source, Path) else read_set(source, places.data)
-    return cut_tiles([picture for index, picture in enumerate(pictures) if index % 5 or len(pictures) < 5])
+    return cut_tiles(hold_out(pictures)[0] or pictures)

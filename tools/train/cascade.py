@@ -16,9 +16,17 @@ from edgealign_tools.export.cascade import open_cascade
 from edgealign_tools.train import trust
 from edgealign_tools.train.bank import Bank, Places, Share
 from edgealign_tools.train.cascade_network import CascadeNetwork, Pass
-from edgealign_tools.train.face_task import EYELID_WEIGHT, FaceRecipe, FaceTask, eyelid_loss, shape_loss
+from edgealign_tools.train.face_task import (
+    EYELID_WEIGHT,
+    FaceRecipe,
+    FaceTask,
+    eyelid_loss,
+    face_errors,
+    shape_loss,
+    validation_scenes,
+)
 from edgealign_tools.train.fused import fused
-from edgealign_tools.train.geometry import frame_of_shape
+from edgealign_tools.train.geometry import Shot, frame_of_shape
 from edgealign_tools.train.scenes import UNCHANGED, Scenes
 
 
@@ -56,18 +64,15 @@ def _losses(
 
 
 def run_on_scenes(network: CascadeNetwork, scenes: Scenes, joint: bool = True) -> Pass:
-    def camera(views: Tensor, view: View, _: Tensor) -> Tensor:
-        return scenes.crops(views, view.size, view.span)
-
-    return network(camera, scenes.boxes, scenes.previous, joint)
+    return network(scenes.camera, scenes.boxes, scenes.previous, joint)
 
 
 def mirror_average(network: CascadeNetwork, scenes: Scenes, shapes: Tensor, mirror: Tensor) -> Tensor:
     """The mean of `shapes` and what the network finds in their mirror image, as the device takes it."""
     flip = shapes.new_tensor([-1, 1, 1, -1])
 
-    def camera(views: Tensor, view: View, _: Tensor) -> Tensor:
-        return scenes.crops(views * flip, view.size, view.span).flip(2)
+    def camera(shot: Shot) -> Tensor:
+        return scenes.camera(shot._replace(views=shot.views * flip)).flip(2)
 
     other = network(camera, frame_of_shape(shapes, network.mean_shape) * flip).shapes[-1]
     return (shapes + other[:, mirror] * flip[:2]) / 2
@@ -106,13 +111,13 @@ class CascadeTask(FaceTask):
 
     def validate(self) -> dict[str, float]:
         plain = [
-            self.errors(run_on_scenes(self.network, s).shapes[-1], s)
-            for s in self.validation_scenes(UNCHANGED)
+            face_errors(run_on_scenes(self.network, s).shapes[-1], s, self.bank)
+            for s in validation_scenes(self.bank, UNCHANGED)
         ]
         hard, judged, lids = [], [], []
-        for scenes in self.validation_scenes(self.augment, 1000):
+        for scenes in validation_scenes(self.bank, self.augment, 1000):
             result = run_on_scenes(self.network, scenes)
-            hard.append(self.errors(result.shapes[-1], scenes).clamp(max=25))
+            hard.append(face_errors(result.shapes[-1], scenes, self.bank).clamp(max=25))
             lids.append(float(eyelid_loss(result.shapes[-1], scenes, self.bank.scheme)))
             eyes = trust.eye_distances(scenes.whole, self.network.mean_shape, self.bank.scheme)
             points, faces = trust.targets(result.shapes[-1], scenes, eyes, 1e-3)

@@ -1,6 +1,5 @@
 """The Deep Regression network (section III) in PyTorch."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,10 +10,15 @@ from edgealign.kernels.cascade import SHAPE_GAIN
 from edgealign.models.layout import CascadeLayout, Layer, Sizes, View
 from edgealign_tools.train.features import LocalFeatures, Maps
 from edgealign_tools.train.fused import fused
-from edgealign_tools.train.geometry import frame_of_shape, from_view, place, to_view, view_of_frame
-
-# Makes the (N, size, size) crops for a batch of views. It is also given the shapes so far.
-Camera = Callable[[Tensor, View, Tensor], Tensor]
+from edgealign_tools.train.geometry import (
+    Camera,
+    Shot,
+    frame_of_shape,
+    from_view,
+    place,
+    to_view,
+    view_of_frame,
+)
 
 
 class Pass(NamedTuple):
@@ -81,13 +85,15 @@ class CascadeNetwork(nn.Module):
         activities = []
         frames, shape = boxes, place(self.mean_shape.expand(len(boxes), -1, -1), boxes)
         for view in self.layout.views:
-            if shapes and view.follows_shape:
-                frames = _frame_of_shape(shape.detach(), self.mean_shape)
+            followed = shape.detach() if shapes and view.follows_shape else None
+            if followed is not None:
+                frames = _frame_of_shape(followed, self.mean_shape)
             if previous is not None and view is self.layout.views[-1]:
                 tracked = _frame_of_shape(previous, self.mean_shape)
                 frames = torch.where(tracked.isfinite().all(1, keepdim=True), tracked, frames)
             views = view_of_frame(frames, view.size, view.span)
-            maps = Maps(camera(views, view, shape.detach()), view.blur)
+            rough = view.size < self.layout.views[-1].size
+            maps = Maps(camera(Shot(views, view.size, view.span, rough, followed)), view.blur)
             in_view = to_view(shape, views, view.size)
             for layer in view.layers:
                 if previous is not None and len(shapes) == self.layout.first_tracking_layer():

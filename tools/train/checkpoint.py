@@ -8,6 +8,7 @@ import torch
 
 from edgealign.errors import InputError
 from edgealign.files import replacing
+from edgealign.models.container import Container
 
 
 def save_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
@@ -27,3 +28,17 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or not {"facts", "weights"} <= checkpoint.keys():
         raise InputError(f"{path} is not a checkpoint from edgealign-train")
     return checkpoint
+
+
+def require_same_run(saved: dict[str, Any], facts: dict[str, Any], folder: Path) -> None:
+    if saved["facts"] != facts:
+        raise InputError(f"{folder} holds a run of another recipe or other data; choose another --out")
+
+
+def carried(model: Container, stage_count: int) -> dict[str, Any]:
+    """A model's first stages, as a checkpoint holds those that are already converted."""
+    prefixes = tuple(f"{stage}." for stage in range(stage_count))
+    arrays = {name: torch.tensor(array) for name, array in model.arrays.items() if name.startswith(prefixes)}
+    return {
+        "cascade": {key: model.header[key][:stage_count] for key in ("stages", "origin")} | {"arrays": arrays}
+    }

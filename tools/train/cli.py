@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from edgealign.errors import InputError
 from edgealign.settings import parse_settings, read_toml
 from edgealign_tools import recipes, require_host_extra
 
-KINDS = ("cascade", "refiner", "detector", "teacher")
+KINDS = ("cascade", "branching", "refiner", "detector", "teacher")
 RECIPE_FOLDER = Path(recipes.__file__).parent
 
 
@@ -80,11 +81,13 @@ def train(argv: list[str] | None = None) -> None:
     recipe = parse_settings(table, trainer.Recipe, path)
     out = arguments.out or Path("runs") / path.stem
     base = Path() if path.parent == RECIPE_FOLDER else path.parent
-    fit(
-        trainer.make_task(recipe, arguments.data, base, out, join_processes(arguments.device)),
-        recipe.schedule,
-        out,
-    )
+    if table["kind"] != "branching":
+        task = trainer.make_task(recipe, arguments.data, base, out, join_processes(arguments.device))
+        fit(task, recipe.schedule, out)
+    elif arguments.device not in (None, "cpu") or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("a `branching` recipe is fitted in one process, on the CPU")
+    else:
+        trainer.run(recipe, arguments.data, base, out)
 
 
 def main() -> int:

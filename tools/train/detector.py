@@ -27,6 +27,7 @@ from edgealign_tools.data import (
     read_set,
 )
 from edgealign_tools.data.check import check_set
+from edgealign_tools.data.sets import MAX_HELD_OUT, hold_out
 from edgealign_tools.evaluate.detection import LOWEST_SCORE, Finds, labelled_boxes, recall_curve
 from edgealign_tools.train.detector_loss import detection_losses
 from edgealign_tools.train.detector_network import PRESETS, Architecture, Network
@@ -46,8 +47,6 @@ SAMPLE_SHAPES = ((192, 256), (256, 192), (160, 256), (256, 256))
 # Small samples hold as many subjects for less work, so a CPU learns from these until near the end.
 EARLY_CPU_SHAPES = ((128, 160), (160, 128), (128, 160), (192, 224))
 EARLY_SHARE = 0.85
-HOLD_OUT_EVERY = 5
-MAX_VALIDATION_PICTURES = 1000
 SAMPLES_FROM_A_PICTURE = 20  # on average, before a pool that cannot hold every picture is replaced
 PORTRAIT_WEIGHT = 0.4
 FALSE_RATES = (0.025, 0.05, 0.1, 0.2, 0.4)
@@ -96,8 +95,8 @@ def make_task(
 
     train, validation = read(recipe.data.train), read(recipe.data.validate)
     if not validation:
-        train, validation = _hold_out(train)
-    backgrounds, held_out = _hold_out(read(recipe.data.backgrounds, labelled=False))
+        train, validation = hold_out(train)
+    backgrounds, held_out = hold_out(read(recipe.data.backgrounds, labelled=False))
     scenes = [Scene(picture, True) for picture in train + backgrounds]
     scenes += [Scene(_with_foreheads(p), False, PORTRAIT_WEIGHT) for p in read(recipe.data.portraits)]
     if not any(scene.picture.faces for scene in scenes):
@@ -167,7 +166,7 @@ class DetectorTask(Task):
         self._grids = {
             shape: torch.tensor(cells(*shape), device=device) for shape in SAMPLE_SHAPES + EARLY_CPU_SHAPES
         }
-        spaced = validation[:: max(1, -(-len(validation) // MAX_VALIDATION_PICTURES))]
+        spaced = validation[:: max(1, -(-len(validation) // MAX_HELD_OUT))]
         self._validation = [read_small(picture, SIDE) for picture in spaced]
         if not any(len(boxes) for _, boxes, _ in self._validation):
             raise InputError("no face is left to validate on; label more pictures, or name `data.validate`")
@@ -215,11 +214,6 @@ class DetectorTask(Task):
 
 def _rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
-
-
-def _hold_out(pictures: list[LabelledPicture]) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
-    every = max(HOLD_OUT_EVERY, len(pictures) // MAX_VALIDATION_PICTURES)
-    return [picture for index, picture in enumerate(pictures) if index % every], pictures[::every]
 
 
 def _with_foreheads(picture: LabelledPicture) -> LabelledPicture:

@@ -29,25 +29,29 @@ class FaceRecipe(Settings, frozen=True, kw_only=True):
 class FaceTask(Task):
     def __init__(self, recipe: FaceRecipe, bank: Bank) -> None:
         self.bank, self.augment, self.batch = bank, recipe.augment, recipe.schedule.batch
-        self.facts: dict[str, Any] = msgspec.json.decode(
-            msgspec.json.encode({"kind": recipe.kind, "recipe": recipe, **bank.facts()})
-        )
+        self.facts = run_facts(recipe, bank)
         torch.manual_seed(recipe.schedule.seed)
 
     def training_scenes(self) -> Scenes:
         return draw_scenes(self.bank, self.bank.draw(self.batch), self.augment)
 
-    def validation_scenes(self, augment: Augment, at_least: int = 1) -> Iterator[Scenes]:
-        """The same scenes every time, of the held-out faces, repeated to make `at_least`."""
-        torch.manual_seed(0)
-        faces = self.bank.validation.repeat(-(-at_least // len(self.bank.validation)))
-        for part in faces.split(200):
-            yield draw_scenes(self.bank, part, augment)
 
-    def errors(self, shapes: Tensor, scenes: Scenes) -> Tensor:
-        """In percent of the inter-ocular distance, for each face that can be found."""
-        eyes = trust.eye_distances(scenes.whole, self.bank.mean_shape, self.bank.scheme)
-        return (100 * geometry.mean_distance(shapes, scenes.points) / eyes)[scenes.findable]
+def run_facts(recipe: Any, bank: Bank) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode({"kind": recipe.kind, "recipe": recipe, **bank.facts()}))
+
+
+def validation_scenes(bank: Bank, augment: Augment, at_least: int = 1) -> Iterator[Scenes]:
+    """The same scenes every time, of the held-out faces, repeated to make `at_least`."""
+    torch.manual_seed(0)
+    faces = bank.validation.repeat(-(-at_least // len(bank.validation)))
+    for part in faces.split(200):
+        yield draw_scenes(bank, part, augment)
+
+
+def face_errors(shapes: Tensor, scenes: Scenes, bank: Bank) -> Tensor:
+    """In percent of the inter-ocular distance, for each face that can be found."""
+    eyes = trust.eye_distances(scenes.whole, bank.mean_shape, bank.scheme)
+    return (100 * geometry.mean_distance(shapes, scenes.points) / eyes)[scenes.findable]
 
 
 def shape_loss(shapes: Tensor, scenes: Scenes, mean_shape: Tensor) -> Tensor:

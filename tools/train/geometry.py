@@ -1,7 +1,23 @@
 """Batches of shapes and views. A view is `(x, y, a, b)`, as `edgealign.kernels.crop` defines it."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+
+
+class Shot(NamedTuple):
+    """The crops that a network asks for."""
+
+    views: Tensor
+    size: int
+    span: float
+    rough: bool  # as `crop_view` means it
+    shapes: Tensor | None  # those that placed the views, if any did
+
+
+Camera = Callable[[Shot], Tensor]  # gives (N, size, size)
 
 
 def turn(points: Tensor, a: Tensor, b: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from edgealign.errors import InputError
 from edgealign.settings import Settings
-from edgealign_tools.train.checkpoint import load_checkpoint, save_checkpoint
+from edgealign_tools.train.checkpoint import load_checkpoint, require_same_run, save_checkpoint
 from edgealign_tools.train.fused import fuse_from_now
 
 SAVE_EVERY_S = 60
@@ -152,8 +152,7 @@ def _resume(task: Task, optimiser: torch.optim.Optimizer, path: Path, rank: int)
     saved = _shared(load_checkpoint(path) if rank == 0 and path.exists() else None)
     if saved is None:
         return {"step": 0, "elapsed_s": 0.0, "best_error": math.inf}
-    if saved["facts"] != task.facts:
-        raise InputError(f"{path.parent} holds a run of another recipe or other data; choose another --out")
+    require_same_run(saved, task.facts, path.parent)
     task.network.load_state_dict(saved["weights"])
     optimiser.load_state_dict(saved["optimiser"])
     tqdm.write(f"resuming {path.parent} at step {saved['state']['step']}")

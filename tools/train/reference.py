@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from edgealign.kernels.crop import CONTRAST_FLOOR
 from edgealign.kernels.features import CENTRE, FLOOR, ROOT_BIAS
 
 # For each of the eight directions, clockwise from +x, the two normals a and b of max(0, min(a.g, b.g)).
@@ -13,6 +14,11 @@ _NORMALS = (
     *(((1, 1), (1, -1)), ((1, 0), (0, 1)), ((1, 1), (-1, 1)), ((-1, 0), (0, 1))),
     *(((-1, 1), (-1, -1)), ((-1, 0), (0, -1)), ((1, -1), (-1, -1)), ((1, 0), (0, -1))),
 )
+
+
+def standardise(crops: Tensor) -> Tensor:
+    spread, mean = torch.std_mean(crops, (1, 2), correction=0, keepdim=True)
+    return (crops - mean) / (spread + CONTRAST_FLOOR)
 
 
 def _gradients(crops: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,29 +5,33 @@ faces that it trained on, which would teach the network to do nothing. This way 
 and validation chooses how far to follow it.
 """
 
-import functools
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from edgealign.errors import InputError
 from edgealign.kernels.refiner import MAX_LOGIT
 from edgealign.models.layout import RefinerLayout
 from edgealign.models.weights import open_model
-from edgealign_tools.export.cascade import from_weights, locate_model
+from edgealign_tools.export.cascade import in_torch, locate_model
 from edgealign_tools.train import geometry, trust
 from edgealign_tools.train.bank import Bank, Places, Share
-from edgealign_tools.train.cascade import mirror_average, run_on_scenes
+from edgealign_tools.train.cascade import mirror_average
+from edgealign_tools.train.cascade_network import CascadeNetwork
+from edgealign_tools.train.checkpoint import carried, load_checkpoint
 from edgealign_tools.train.face_task import (
     EYELID_WEIGHT,
     FaceRecipe,
     FaceTask,
     eyelid_loss,
+    face_errors,
     shaken_frames,
     shape_loss,
+    validation_scenes,
 )
 from edgealign_tools.train.fused import fused
 from edgealign_tools.train.refiner_network import RefinerNetwork
@@ -40,17 +44,19 @@ class Recipe(FaceRecipe, frozen=True, kw_only=True):
     cascade: str  # the model whose cascade comes first
     mirror_average: bool = False  # of that cascade
     network: RefinerLayout = RefinerLayout()
+    start_from: str | None = None  # a run of the same `network`, whose weights are the start
     real_weights: Share = 0.35  # of the run
+    start_noise: Annotated[float, Meta(gt=0, le=4)] = 1  # more suits a less exact cascade
     binary: bool = True  # false trains the float twin, for comparison; it cannot be exported
 
 
 @fused
-def _starts(whole: Tensor, mean_shape: Tensor) -> Tensor:
+def _starts(whole: Tensor, mean_shape: Tensor, spread: float) -> Tensor:
     """Errors like a cascade's but larger: part of another face's shape, and smooth noise."""
     shapes = geometry.normalise(whole, mean_shape)
     noise = 0.15 * (shapes.roll(1, 0) - shapes) * torch.randn_like(shapes[:, :1, :1])
     noise = noise + geometry.smooth_noise(shapes, mean_shape)
-    amount = (0.4 * torch.randn_like(shapes[:, :1, :1])).exp()
+    amount = spread * (0.4 * torch.randn_like(shapes[:, :1, :1])).exp()
     return geometry.place(shapes + noise * amount, shaken_frames(whole, mean_shape, 0.007))
 
 
@@ -64,33 +70,49 @@ class RefinerTask(FaceTask):
             raise InputError(
                 f"{recipe.cascade} has {model.scheme.count} points; the labels have {bank.scheme.count}"
             )
-        self.cascade = from_weights(model.cascade).to(bank.device)
+        self.cascade = in_torch(model.cascade, bank.device)
+        if recipe.mirror_average and not isinstance(self.cascade, CascadeNetwork):
+            raise InputError(f"{recipe.cascade} is a branching cascade, which has no `mirror_average`")
         self.network = RefinerNetwork(recipe.network, bank.mean_shape.cpu(), recipe.binary).to(bank.device)
         self.facts["layout"] = msgspec.json.decode(msgspec.json.encode(recipe.network))
-        # The checkpoint carries the cascade that it was calibrated for, so it converts by itself.
-        arrays = {name: array for name, array in model.container.arrays.items() if name.startswith("0.")}
-        layout = model.container.header["stages"][0] | {"mirror_average": recipe.mirror_average}
-        header = {"stages": [layout], "origin": model.container.header["origin"][:1]}
-        self.extras = {"cascade": header | {"arrays": {name: torch.tensor(a) for name, a in arrays.items()}}}
+        if recipe.start_from:
+            self._start_from(base / recipe.start_from)
+        # The checkpoint carries the stages that it was calibrated for, so it converts by itself.
+        self.extras = carried(model.container, len(model.container.header["stages"]) - len(model.refiners))
+        if isinstance(self.cascade, CascadeNetwork):
+            self.extras["cascade"]["stages"][0]["mirror_average"] = recipe.mirror_average
 
-    def _propose(self, scenes: Scenes, shapes: Tensor) -> tuple[Tensor, ...]:
-        return self.network.propose(functools.partial(scenes.crops, span=self.network.layout.span), shapes)
+    def _start_from(self, path: Path) -> None:
+        """With another landmark scheme, the convolutions alone carry over."""
+        start, own = load_checkpoint(path), self.network.state_dict()
+        if start["facts"].get("layout") != self.facts["layout"]:
+            raise InputError(f"{path} is not a run of a refiner with the same `network`")
+        same_points = start["facts"]["scheme"] == self.facts["scheme"]
+        shared = [name for name in own if same_points or name.startswith(("stem", "convolutions"))]
+        self.network.load_state_dict(own | {name: start["weights"][name] for name in shared})
+        self.facts["fine_tuned_from"] = start["facts"]
 
     def losses(self, progress: float) -> dict[str, Tensor]:
-        self.network.hardness.fill_(min(max((progress - self.recipe.real_weights) / HARDENING, 0), 1))
+        real = self.recipe.real_weights
+        self.network.hardness.fill_(min(max((progress - real) / HARDENING, 0), 1) if real else 1)
         scenes, mean_shape = self.training_scenes(), self.network.mean_shape
-        rough, shapes, logits, _ = self._propose(scenes, _starts(scenes.whole, mean_shape))
+        rough, shapes, logits, _ = self.network.propose(
+            scenes.camera, _starts(scenes.whole, mean_shape, self.recipe.start_noise)
+        )
         return _losses(rough, shapes, logits, scenes, mean_shape, self.bank.scheme)
 
     def validate(self) -> dict[str, float]:
         self.network.hardness.fill_(1)
         plain, hard = (
-            self._gather(self.validation_scenes(UNCHANGED)),
-            self._gather(self.validation_scenes(self.augment, 1000)),
+            self._gather(validation_scenes(self.bank, UNCHANGED)),
+            self._gather(validation_scenes(self.bank, self.augment, 1000)),
         )
 
         def error(rows: list[Any], blend: float) -> float:
-            errors = [self.errors(torch.lerp(start, own, blend), scenes) for scenes, start, own, _ in rows]
+            errors = [
+                face_errors(torch.lerp(start, own, blend), scenes, self.bank)
+                for scenes, start, own, _ in rows
+            ]
             return float(torch.cat(errors).clamp(max=25).mean())
 
         blend = min((step / 20 for step in range(21)), key=lambda b: error(plain, b) + error(hard, b))
@@ -109,11 +131,11 @@ class RefinerTask(FaceTask):
     def _gather(self, batches: Any) -> list[Any]:
         rows = []
         for scenes in batches:
-            first = run_on_scenes(self.cascade, scenes)
+            first = self.cascade(scenes.camera, scenes.boxes, scenes.previous)
             start = first.shapes[-1]
-            if self.recipe.mirror_average:
+            if self.recipe.mirror_average and isinstance(self.cascade, CascadeNetwork):
                 start = mirror_average(self.cascade, scenes, start, self.bank.mirror)
-            _, own, logits, moves = self._propose(scenes, start)
+            _, own, logits, moves = self.network.propose(scenes.camera, start)
             earlier = first.point_logits.clamp(-MAX_LOGIT, MAX_LOGIT)
             rows.append((scenes, start, own, torch.stack([earlier, logits, moves.norm(dim=2)], 2)))
         return rows

@@ -3,7 +3,6 @@
 Beyond the paper's eq. 12, each binary layer has a learned threshold, a real shortcut and a PReLU.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,10 +10,19 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear, pad, prelu
 
 from edgealign.kernels.cascade import SHAPE_GAIN
-from edgealign.kernels.refiner import CONTRAST_FLOOR, CORRECTION_GAIN, SPREAD_FLOOR
+from edgealign.kernels.refiner import CORRECTION_GAIN, SPREAD_FLOOR
 from edgealign.models.layout import HEATMAP_SIDE, HEATMAP_STRIDE, STEM_TAPS, RefinerLayout
 from edgealign_tools.train.fused import fused, half_precision
-from edgealign_tools.train.geometry import frame_of_shape, from_view, pixel_grid, to_view, view_of_frame
+from edgealign_tools.train.geometry import (
+    Camera,
+    Shot,
+    frame_of_shape,
+    from_view,
+    pixel_grid,
+    to_view,
+    view_of_frame,
+)
+from edgealign_tools.train.reference import standardise
 
 
 def _sign(values: Tensor) -> Tensor:
@@ -102,8 +110,7 @@ class RefinerNetwork(nn.Module):
         nn.init.zeros_(self.output.weight)
 
     def features(self, crops: Tensor) -> Tensor:
-        spread, mean = torch.std_mean(crops, (1, 2), correction=0, keepdim=True)
-        pixels = ((crops - mean) / (spread + CONTRAST_FLOOR))[:, None]
+        pixels = standardise(crops)[:, None]
         values = self.stem_norm(self.stem(pixels).contiguous(memory_format=torch.channels_last)).relu()
         scales = []
         for index, layer in enumerate(self.convolutions[:-1]):
@@ -137,15 +144,15 @@ class RefinerNetwork(nn.Module):
             outputs[:, 2 * count :],
         )
 
-    def propose(self, camera: Callable[[Tensor, int], Tensor], shapes: Tensor) -> tuple[Tensor, ...]:
+    def propose(self, camera: Camera, shapes: Tensor) -> tuple[Tensor, ...]:
         """In the picture: the heatmaps' points, the network's points, its logits, and its moves in cells."""
         size = self.layout.size
         views = view_of_frame(_frame_of_shape(shapes, self.mean_shape), size, self.layout.span)
         points = to_view(shapes, views, size)
-        *moves, logits = _forward(self, camera(views, size), points)
+        *moves, logits = _forward(self, camera(Shot(views, size, self.layout.span, False, shapes)), points)
         return *(from_view(points + HEATMAP_STRIDE * move, views, size) for move in moves), logits, moves[1]
 
-    def refine(self, camera: Callable[[Tensor, int], Tensor], shapes: Tensor) -> Tensor:
+    def refine(self, camera: Camera, shapes: Tensor) -> Tensor:
         return torch.lerp(shapes, self.propose(camera, shapes)[1], self.blend[:, None])
 
 

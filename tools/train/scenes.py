@@ -63,6 +63,16 @@ class Scenes(NamedTuple):
     def crops(self, views: Tensor, size: int, span: float) -> Tensor:
         return _render(self.look, views, size, max(1, round(BOX / (size * span) - 0.3)))
 
+    def camera(self, shot: geometry.Shot) -> Tensor:
+        return self.crops(shot.views, shot.size, shot.span)
+
+    def unspoiled(self) -> "Scenes":
+        """The same faces with no occluder, change of light, blur or noise."""
+        look, light = self.look, torch.zeros_like(self.look.light)
+        light[:, -2:] = 1
+        none = {name: getattr(look, name)[:0] for name in ("textures", "blurred", "blur", "noise")}
+        return self._replace(look=look._replace(light=light, **none))
+
 
 def draw_scenes(bank: Bank, faces: Tensor, augment: Augment) -> Scenes:
     count, device = len(faces), faces.device

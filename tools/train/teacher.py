@@ -13,7 +13,13 @@ from edgealign.kernels.crop import WHITE
 from edgealign.settings import Settings
 from edgealign_tools.train import geometry
 from edgealign_tools.train.bank import Bank, Places
-from edgealign_tools.train.face_task import FaceRecipe, FaceTask, shaken_frames
+from edgealign_tools.train.face_task import (
+    FaceRecipe,
+    FaceTask,
+    face_errors,
+    shaken_frames,
+    validation_scenes,
+)
 from edgealign_tools.train.fused import fused, half_precision
 from edgealign_tools.train.scenes import UNCHANGED, Scenes, draw_scenes
 
@@ -136,10 +142,10 @@ class TeacherTask(FaceTask):
 
     def validate(self) -> dict[str, float]:
         errors = []
-        for scenes in self.validation_scenes(UNCHANGED):
+        for scenes in validation_scenes(self.bank, UNCHANGED):
             rough = locate(self.network, scenes, scenes.boxes)
             frames = geometry.frame_of_shape(rough, self.bank.mean_shape)
-            errors.append(self.errors(locate(self.network, scenes, frames), scenes))
+            errors.append(face_errors(locate(self.network, scenes, frames), scenes, self.bank))
         return {"error": float(torch.cat(errors).mean())}
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from edgealign.models.scheme import Scheme
+from edgealign.models.scheme import USUAL_INTEROCULAR, Scheme
 from edgealign_tools.train.geometry import distances, frame_of_shape, mean_distance
 from edgealign_tools.train.scenes import Scenes
 
@@ -22,7 +22,7 @@ def eye_distances(shapes: Tensor, mean_shape: Tensor, scheme: Scheme) -> Tensor:
     """Inter-ocular, or what it usually is if the scheme has no eye corners. A profile's is held up."""
     sides = face_sides(shapes, mean_shape)
     if not scheme.outer_eye_corners:
-        return 0.6 * sides
+        return USUAL_INTEROCULAR * sides
     left, right = scheme.outer_eye_corners
     return torch.maximum((shapes[:, left] - shapes[:, right]).norm(dim=1), 0.4 * sides)
 

@@ -11,7 +11,9 @@ import pytest
 from edgealign import Aligner
 from edgealign.models.container import locate
 from edgealign.sources.demo import PORTRAIT_BOX, portrait
+from edgealign_tools.data import read_set
 from edgealign_tools.evaluate.cli import main
+from edgealign_tools.evaluate.figures import trace
 
 AWKWARD = "<img src=x onerror=1> $a^$"
 SHIFT_PX = 2.0
@@ -94,3 +96,16 @@ def test_only_the_held_out_face_free_pictures_are_read(tmp_path, labels):
 def test_scoring_needs_no_pytorch():
     code = "import sys, edgealign_tools.evaluate.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_papers_figures_hold_the_labelled_shift(tmp_path, labels, points):
+    second = shutil.copy(locate("accurate"), tmp_path / f"{AWKWARD}.safetensors")
+    assert (
+        main(["fast", str(second), "detector", "--set", labels, "--figures", str(tmp_path / "figures")]) == 0
+    )
+    drawn = sorted(path.stem.rpartition("-")[2] for path in (tmp_path / "figures").iterdir())
+    assert drawn == ["cumulative", "paths", "stages", "variation"]
+    traces = trace(Aligner(), read_set(labels))
+    pupils = np.linalg.norm(points[36:42].mean(0) - points[42:48].mean(0))
+    np.testing.assert_allclose(traces.distances, 100 * SHIFT_PX / pupils, rtol=1e-3)
+    assert main(["detector", "--set", labels, "--figures", str(tmp_path / "figures")]) == 1
