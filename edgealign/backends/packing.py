@@ -33,7 +33,7 @@ def pack_dense(layer: Dense, extra_inputs: int = 0) -> tuple[np.ndarray, np.ndar
 
 def pack_projection(layer: Dense) -> tuple[np.ndarray, np.ndarray]:
     """The weights and factors of `kernels.dense.project`, for descriptors in their fixed point."""
-    blocks = layer.weight.reshape(-1, LANES, layer.weight.shape[1]).transpose(0, 2, 1)
+    blocks = layer.weight.reshape(-1, LANES, layer.weight.shape[1] // 2, 2).transpose(0, 2, 1, 3)
     return blocks, np.concatenate([layer.scale / ONE, layer.bias])
 
 

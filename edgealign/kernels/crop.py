@@ -141,7 +141,7 @@ def _shrink_row(
     length = count * channels
     packed = image.strides[1] == channels and (channels == 1 or image.strides[2] == 1) and length >= 32
     gap = 1 << (shift - rows_shift)
-    ahead = image.strides[0] * max(4, 2 << shift)
+    ahead = image.strides[0] * max(8, 2 << shift)
     for j in range(0, 1 << rows_shift, 2):
         k, keep = min(j + 1, (1 << rows_shift) - 1), uint16(0xFFFF if j else 0)
         row = image[min(y + j * gap + (j * (j + 1) // 2 & (gap - 1)), image.shape[0] - 1), x:]

@@ -10,9 +10,21 @@ import numpy as np
 from numpy import float32, int16, int32, uint32, uint64
 
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.vector import convert, largest, load, maximum, prefetch, reinterpret, splat, store
+from edgealign.kernels.vector import (
+    NEON,
+    convert,
+    largest,
+    load,
+    maximum,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+    take,
+)
 
 LANES = 16  # outputs are padded to a multiple of this
+PAIRED = 2 * LANES
 
 
 @inner
@@ -20,9 +32,25 @@ def _products(weights: np.ndarray, at: int, activations: Any) -> Any:
     return convert(load(weights, at, LANES), int32) * activations
 
 
-@inner
-def _splat_wide(activation: int) -> Any:
-    return convert(splat(activation, LANES), int32)
+@inner(forceinline=True)
+def _add_pairs(sums: Any) -> Any:
+    return take(sums, 0, 2, LANES) + take(sums, 1, 2, LANES)
+
+
+@inner(forceinline=True)
+def _keep(sums: Any) -> Any:
+    return sums
+
+
+# x86 multiplies and adds neighbours in one instruction. NEON does better to add them once, at the end.
+_each_step, _at_the_end = (_keep, _add_pairs) if NEON else (_add_pairs, _keep)
+
+
+@inner(forceinline=True)
+def _pair_products(weights: np.ndarray, at: int, inputs: np.ndarray, i: int) -> Any:
+    """Of inputs `i` and `i + 1`, whose weights alternate."""
+    pair = reinterpret(take(reinterpret(load(inputs, i, 2), int32), 0, 0, LANES), int16)
+    return _each_step(convert(load(weights, at, PAIRED), int32) * convert(pair, int32))
 
 
 @inner
@@ -37,20 +65,18 @@ def project(
 ) -> None:
     """Give each group of `count` inputs, a multiple of 4, its own matrix and a ReLU.
 
-    Weights are `(groups, outputs / LANES, count, LANES)`.
+    Weights are `(groups, outputs / LANES, count / 2, LANES, 2)`.
     """
     at = 0
     for group in range(groups):
         for output in range(group * outputs, (group + 1) * outputs, LANES):
-            a = b = c = d = splat(int32(0), LANES)
+            a = b = _each_step(splat(int32(0), PAIRED))
             for i in range(group * count, (group + 1) * count, 4):
                 prefetch(weights, at + 1024)
-                a += _products(weights, at, _splat_wide(inputs[uint64(i)]))
-                b += _products(weights, at + LANES, _splat_wide(inputs[uint64(i + 1)]))
-                c += _products(weights, at + 2 * LANES, _splat_wide(inputs[uint64(i + 2)]))
-                d += _products(weights, at + 3 * LANES, _splat_wide(inputs[uint64(i + 3)]))
+                a += _pair_products(weights, at, inputs, i)
+                b += _pair_products(weights, at + PAIRED, inputs, i + 2)
                 at += 4 * LANES
-            scaled = convert((a + b) + (c + d), float32) * load(factors, output, LANES)
+            scaled = convert(_at_the_end(a + b), float32) * load(factors, output, LANES)
             store(result, output, maximum(scaled + load(factors, groups * outputs + output, LANES), 0.0))
 
 

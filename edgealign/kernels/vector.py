@@ -18,7 +18,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 _INT32 = ir.IntType(32)
-_NEON = platform.machine().lower() in ("aarch64", "arm64")
+NEON = platform.machine().lower() in ("aarch64", "arm64")
 
 
 def aligned(length: int, dtype: Any) -> np.ndarray:
@@ -196,7 +196,7 @@ def interleave(_: Any, first: Any, second: Any, run: Any) -> Any:
 
     def body(e: _Emitter, a: ir.Value, b: ir.Value, _: ir.Value) -> ir.Value:
         mixed = e.shuffle(a, b, order)
-        if not _NEON or bits > 64:
+        if not NEON or bits > 64:
             return mixed
         # LLVM merges a chain of shuffles into one, which NEON can only do lane by lane. An empty piece of
         # assembly on each register keeps every step the one `zip` that it is.
