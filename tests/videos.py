@@ -21,9 +21,9 @@ def number_of(image):
     return round(float(np.median(image)) / 8)
 
 
-def write_video(path, images, fps=25):
+def write_video(path, images, fps=25, fourcc="MJPG"):
     images = list(images)
-    codec = cv2.VideoWriter.fourcc(*"MJPG")
+    codec = cv2.VideoWriter.fourcc(*fourcc)
     writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, codec, fps, images[0].shape[1::-1])
     for image in images:
         writer.write(image)

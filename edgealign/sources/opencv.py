@@ -33,6 +33,7 @@ class Clip:
 
     def __init__(self, video: cv2.VideoCapture, capture: Capture, name: str) -> None:
         self._video, self._name, self._orientation = video, name, capture.orientation
+        video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # off by default in OpenCV 4.11, which Bookworm gets
         self.fps = _frame_rate(video, _FALLBACK_FPS)
         self._length = video.get(cv2.CAP_PROP_FRAME_COUNT)
         self._count, self._last_s = 0, -1 / self.fps

@@ -1,5 +1,6 @@
 import contextlib
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgealign import Aligner, ModelError
+from edgealign.backends import BACKENDS
 from edgealign.models import container as files
 from edgealign.models.container import Container, locate, read_container, write_container
+from edgealign.models.selftest import self_test
 from edgealign.models.weights import open_model
 from edgealign.sources.demo import PORTRAIT_BOX, portrait
 
@@ -65,13 +68,45 @@ def test_an_array_that_does_not_fit_the_layout_is_named(change):
         open_model(container)
 
 
+def tables_in(table):
+    yield table
+    for key in ("views", "layers", "levels"):
+        for inner in table.get(key, ()):
+            yield from tables_in(inner)
+
+
+@pytest.mark.parametrize("model", ["fast", "accurate", "branching"])
 @given(data=st.data(), value=st.integers(-2, 300) | st.sampled_from([None, "x", 0.5, 2**40, [], True]))
-def test_any_layout_is_refused_or_runs_safely(data, value):
-    container = read_container("fast")
+def test_any_layout_is_refused_or_runs_safely(model, data, value):
+    container = read_container(model)
     header = copy.deepcopy(container.header)
-    table = data.draw(st.sampled_from(header["stages"][0]["views"]))
-    table = data.draw(st.sampled_from([table, *table["layers"]]))
+    table = data.draw(st.sampled_from([table for stage in header["stages"] for table in tables_in(stage)]))
     table[data.draw(st.sampled_from(sorted(table)))] = value
     with contextlib.suppress(ModelError):
         aligner = Aligner(Container(container.kind, header, container.arrays))
         assert np.isfinite(aligner.align(portrait(), [PORTRAIT_BOX])[0].points).all()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.stem
+)
+def test_a_file_from_an_earlier_release_gives_the_points_that_it_gave_then(path, backend):
+    assert self_test(path, backend) < 0.3
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3), (1, 0, 2), (2, 1), (3, 2), (0, 1)])
+def test_stages_out_of_order_are_refused(order):
+    container = read_container("branching")
+    container.header["stages"] = [container.header["stages"][number] for number in order]
+    with pytest.raises(ModelError, match="cannot run in this order"):
+        open_model(container)
+
+
+@pytest.mark.parametrize("name", ["1.trees.tests", "2.3.1.trees.tests"])
+@pytest.mark.parametrize("value", [-1, 68 * 16])
+def test_a_tree_that_reads_outside_its_values_is_refused(name, value):
+    container = read_container("branching")
+    container.arrays[name][-1, -1] = value
+    with pytest.raises(ModelError, match=f"{name} is out of range"):
+        open_model(container)

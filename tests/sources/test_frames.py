@@ -1,5 +1,6 @@
 import itertools
 import os
+import struct
 import threading
 import time
 
@@ -34,6 +35,16 @@ def test_a_file_gives_every_frame_on_its_own_clock(video, name, monkeypatch):
     images, times_s = zip(*edgealign.frames(name), strict=True)
     assert list(map(number_of, images)) == list(range(20))
     assert times_s == pytest.approx(np.arange(20) / 25)
+
+
+def test_a_phones_video_is_turned_upright_by_its_tag(tmp_path):
+    path = write_video(tmp_path / "phone.mp4", map(numbered_frame, range(3)), fourcc="mp4v")
+    content = bytearray(path.read_bytes())
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, 0, 65536, 0, -65536, 0)  # a quarter turn
+    path.write_bytes(content)
+    image = next(edgealign.frames(path)).image
+    assert image.shape == (128, 96, 3)
+    assert image[4, -4].min() > 200
 
 
 @pytest.mark.parametrize("mirror", [False, True])

@@ -9,7 +9,7 @@ from use_cases.staging import Shot, error, noisy, play
 import edgealign
 from edgealign.errors import InputError
 from edgealign.kernels.compile import EntryPoint
-from edgealign.picture import read_image
+from edgealign.picture import MAX_FILE_BYTES, read_image
 
 BGR = Shot().frame()
 GREY = cv2.cvtColor(BGR, cv2.COLOR_BGR2GRAY)
@@ -129,3 +129,10 @@ def test_what_is_no_picture_is_refused_and_nothing_is_lost(aligner, upright, ima
         with pytest.raises(InputError, match=cause):
             call(image)
     assert [face.track_id for face in following.update(BGR)] == [0]
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(edgealign.InputError, match="limit for a picture"):
+        read_image(tmp_path / "huge.jpg")

@@ -80,7 +80,7 @@ def fit_node(level: Level, fitting: Fitting, examples: Examples, sides: Tensor |
     errors = point_errors(states, wanted)
     distances = errors[..., :2].norm(dim=2).mean(1)
     # Weighted like this, squared errors come near to the mean distance, and lost faces do not rule.
-    importance = (distances.median() / distances).clamp(max=1.5).square().numpy()
+    importance = (distances.median() / distances).clamp(max=1.5).numpy()
     trees = _grow_trees(level, values[:TREE_SAMPLES], errors[:TREE_SAMPLES])
     model = PCA(min(level.modes, *wanted.shape), svd_solver="covariance_eigh").fit(wanted.numpy())
     basis = np.pad(model.components_, ((0, level.modes - model.n_components_), (0, 0)))
