@@ -48,10 +48,15 @@ def validation_scenes(bank: Bank, augment: Augment, at_least: int = 1) -> Iterat
         yield draw_scenes(bank, part, augment)
 
 
-def face_errors(shapes: Tensor, scenes: Scenes, bank: Bank) -> Tensor:
-    """In percent of the inter-ocular distance, for each face that can be found."""
+def relative_errors(shapes: Tensor, scenes: Scenes, bank: Bank) -> Tensor:
+    """In percent of the inter-ocular distance."""
     eyes = trust.eye_distances(scenes.whole, bank.mean_shape, bank.scheme)
-    return (100 * geometry.mean_distance(shapes, scenes.points) / eyes)[scenes.findable]
+    return 100 * geometry.mean_distance(shapes, scenes.points) / eyes
+
+
+def face_errors(shapes: Tensor, scenes: Scenes, bank: Bank) -> Tensor:
+    """Of each face that can be found."""
+    return relative_errors(shapes, scenes, bank)[scenes.findable]
 
 
 def shape_loss(shapes: Tensor, scenes: Scenes, mean_shape: Tensor) -> Tensor:

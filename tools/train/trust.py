@@ -27,13 +27,16 @@ def eye_distances(shapes: Tensor, mean_shape: Tensor, scheme: Scheme) -> Tensor:
     return torch.maximum((shapes[:, left] - shapes[:, right]).norm(dim=1), 0.4 * sides)
 
 
+def is_shown(scenes: Scenes) -> Tensor:
+    return scenes.visible.float().mean(1) > MIN_VISIBLE_SHARE
+
+
 def targets(shapes: Tensor, scenes: Scenes, eyes: Tensor, softness: float) -> tuple[Tensor, Tensor]:
     """Whether each point is visible and right, and whether each shape is roughly right on a real face."""
     point_errors = distances(shapes.detach(), scenes.points) / eyes[:, None]
     face_errors = mean_distance(shapes.detach(), scenes.points) / eyes
     points = torch.sigmoid((1 - point_errors / POINT_LIMIT) / softness) * scenes.visible
-    shown = scenes.visible.float().mean(1) > MIN_VISIBLE_SHARE
-    return points, torch.sigmoid((1 - face_errors / FACE_LIMIT) / softness) * shown
+    return points, torch.sigmoid((1 - face_errors / FACE_LIMIT) / softness) * is_shown(scenes)
 
 
 def point_loss(logits: Tensor, wanted: Tensor, scenes: Scenes) -> Tensor:

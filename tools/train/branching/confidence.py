@@ -8,18 +8,17 @@ from edgealign_tools.train import trust
 from edgealign_tools.train.bank import Bank
 from edgealign_tools.train.branching.samples import collect
 from edgealign_tools.train.branching_network import BranchingNetwork
-from edgealign_tools.train.face_task import validation_scenes
+from edgealign_tools.train.face_task import relative_errors, validation_scenes
 from edgealign_tools.train.scenes import Augment, Scenes
 
 SCENES = 2000
+GOOD_FIT = 15.0  # percent of the inter-ocular distance
 _GAINS = torch.tensor([8.0, 1.0])  # brings visibility near to a logit, which `trust.calibrate` expects first
 
 
-def outcomes(shapes: Tensor, scenes: Scenes, bank: Bank) -> tuple[Tensor, Tensor]:
-    """Whether each point, and each face, deserves to be believed."""
-    return trust.targets(
-        shapes, scenes, trust.eye_distances(scenes.whole, bank.mean_shape, bank.scheme), 1e-3
-    )
+def is_good_fit(shapes: Tensor, scenes: Scenes, bank: Bank) -> Tensor:
+    """What the last gates learn. Stricter than `confidence`, it can also choose between two looks."""
+    return (relative_errors(shapes, scenes, bank) < GOOD_FIT) & trust.is_shown(scenes)
 
 
 def calibrate(weights: BranchingWeights, bank: Bank, augment: Augment) -> None:
@@ -28,7 +27,8 @@ def calibrate(weights: BranchingWeights, bank: Bank, augment: Augment) -> None:
     def judge(scenes: Scenes) -> list[Tensor]:
         last = BranchingNetwork(weights).run(scenes.camera, scenes.boxes, scenes.previous)[-1]
         known = scenes.points[..., 0].isfinite()
-        return [last.visibilities, last.gates, known, *outcomes(last.shapes, scenes, bank)]
+        eyes = trust.eye_distances(scenes.whole, bank.mean_shape, bank.scheme)
+        return [last.visibilities, last.gates, known, *trust.targets(last.shapes, scenes, eyes, 1e-3)]
 
     visibilities, gates, known, points, faces = collect(validation_scenes(bank, augment, SCENES), judge)
     slope, offset = trust.calibrate(gates[:, None], faces).tolist()

@@ -7,7 +7,7 @@ import torch
 from msgspec import Meta
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import Ridge, SGDClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.tree import ExtraTreeRegressor
 from torch import Tensor
 
@@ -90,7 +90,7 @@ def fit_node(level: Level, fitting: Fitting, examples: Examples, sides: Tensor |
         features[rows] = network.node_features(trees, examples.values[rows], examples.states[rows]) * gains
     gate = np.zeros(features.shape[1] + 1)
     if sides is not None:
-        gate = _gate(features.numpy(), sides.numpy())
+        gate = _gate(features.numpy(), sides.numpy(), level.branches)
     ridge = Ridge(1.0, solver="cholesky", copy_X=False)
     ridge.fit(features[examples.findable].numpy(), (wanted - states).numpy() @ basis.T, importance)
     weight = np.vstack([ridge.coef_, gate[:-1]]) * gains.numpy()
@@ -128,9 +128,10 @@ def _grow_trees(level: Level, values: Tensor, errors: Tensor) -> Trees:
     return trees._replace(tests=trees.tests + firsts[:, None])
 
 
-def _gate(features: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """The linear SVM of eq. 11: its weights, then its bias."""
+def _gate(features: np.ndarray, sides: np.ndarray, branches: bool) -> np.ndarray:
+    """Weights, then a bias: of the linear SVM of eq. 11 or, in the last level, of the logit of a good fit."""
     if sides.all() or not sides.any():
         return np.append(np.zeros(features.shape[1]), 1.0 if sides.all() else -1.0)
-    svm = SGDClassifier(alpha=1e-5, max_iter=5, tol=None, average=True, random_state=0).fit(features, sides)
-    return np.append(svm.coef_, svm.intercept_)
+    svm = SGDClassifier(alpha=1e-5, max_iter=5, tol=None, average=True, random_state=0)
+    model = (svm if branches else LogisticRegression(C=30, max_iter=400)).fit(features, sides)
+    return np.append(model.coef_, model.intercept_)

@@ -7,7 +7,7 @@ from edgealign.models.branching_layout import Level
 from edgealign.models.branching_weights import BranchingWeights, LevelWeights
 from edgealign_tools.train import branching_network as network
 from edgealign_tools.train.bank import Bank
-from edgealign_tools.train.branching.confidence import outcomes
+from edgealign_tools.train.branching.confidence import is_good_fit
 from edgealign_tools.train.branching.levels import HIDDEN, Examples, Fitting, fit_node, fit_projection
 from edgealign_tools.train.branching.partition import Partition
 from edgealign_tools.train.branching.samples import BATCH, batches, collect
@@ -57,9 +57,7 @@ class ViewSamples:
         if level.branches:
             sides = partition.goes_right(self._unit_shapes, depth)
         elif t == len(self._layout.levels()) - 1:
-            sides = (
-                (outcomes(self._progress.shapes, self._labels, self._bank)[1] > 0.5).expand(node_count, -1).T
-            )
+            sides = is_good_fit(self._progress.shapes, self._labels, self._bank).expand(node_count, -1).T
         fitted = LevelWeights(projection, [])
         for k, members in enumerate(partition.members(self._unit_shapes, depth).T):
             # A node also learns from the faces that the gates send to it by mistake.
