@@ -7,7 +7,7 @@ nor memory traffic. `factors` holds each output's scale, then each output's bias
 from typing import Any
 
 import numpy as np
-from numpy import float32, int16, int32, uint32, uint64
+from numpy import float32, int16, int32, uint16, uint32, uint64
 
 from edgealign.kernels.compile import entry_point, inner
 from edgealign.kernels.vector import (
@@ -15,9 +15,13 @@ from edgealign.kernels.vector import (
     convert,
     largest,
     load,
+    lowest_bit,
     maximum,
+    minimum,
+    positive_bits,
     prefetch,
     reinterpret,
+    repeat,
     splat,
     store,
     take,
@@ -49,7 +53,7 @@ _each_step, _at_the_end = (_keep, _add_pairs) if NEON else (_add_pairs, _keep)
 @inner(forceinline=True)
 def _pair_products(weights: np.ndarray, at: int, inputs: np.ndarray, i: int) -> Any:
     """Of inputs `i` and `i + 1`, whose weights alternate."""
-    pair = reinterpret(take(reinterpret(load(inputs, i, 2), int32), 0, 0, LANES), int16)
+    pair = repeat(load(inputs, i, 2), PAIRED)
     return _each_step(convert(load(weights, at, PAIRED), int32) * convert(pair, int32))
 
 
@@ -93,15 +97,18 @@ def dense(
 ) -> None:
     """Replace `count` values by `outputs` values. Weights are `(count, outputs)`.
 
-    `levels` is scratch for `count + LANES` entries, and `integers` for `outputs + count + LANES`.
+    `levels` is scratch for `count + PAIRED` entries, and `integers` for `outputs + count + LANES`.
     """
     step = _quantise(values, count, levels)
     active = integers[outputs:]
     used = 0
-    for i in range(count):
-        level = levels[uint64(i)]
-        active[uint64(used)], levels[uint64(used)] = i * outputs, level
-        used += level != 0
+    store(levels, count, splat(int16(0), PAIRED))
+    for start in range(0, count, PAIRED):
+        left = positive_bits(minimum(reinterpret(load(levels, start, PAIRED), uint16), 1))
+        while left:
+            i, left = start + lowest_bit(left), left & (left - uint64(1))
+            active[uint64(used)], levels[uint64(used)] = i * outputs, levels[uint64(i)]
+            used += 1
     store(active, used, splat(int32(0), LANES))
     store(levels, used, splat(int16(0), LANES))
     for output in range(0, outputs, LANES):

@@ -61,6 +61,15 @@ class _Emitter:
             parts = [self.shuffle(a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         return parts[0]
 
+    def keep_apart(self, value: ir.Value, lane_bits: int) -> ir.Value:
+        """LLVM merges a chain of shuffles into one, which NEON can only do lane by lane. An empty piece of
+        assembly on each register keeps every step the one instruction that it is."""
+        if not NEON:
+            return value
+        registers = self.split(value, 128 // lane_bits)
+        kind = ir.FunctionType(registers[0].type, [registers[0].type])
+        return self.join([self.builder.asm(kind, "", "=w,0", [register], False) for register in registers])
+
     def splat(self, value: ir.Value, kind: Any, vector: Vector) -> ir.Value:
         if isinstance(kind, Vector):
             return value
@@ -146,6 +155,20 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 
 @_primitive
+def repeat(_: Any, vector: Any, lanes: Any) -> Any:
+    """Copies of a vector of 32 bits, end to end."""
+
+    def body(e: _Emitter, value: ir.Value, _: ir.Value) -> ir.Value:
+        words = e.splat(e.builder.bitcast(value, _INT32), types.int32, Vector(types.int32, 4))
+        register = e.builder.bitcast(
+            e.keep_apart(words, 32), ir.VectorType(value.type.element, 4 * vector.lanes)
+        )
+        return e.join([register] * (lanes.literal_value // register.type.count))
+
+    return _emit(Vector(vector.dtype, lanes.literal_value), (vector, lanes), body)
+
+
+@_primitive
 def lane_numbers(_: Any, lanes: Any) -> Any:
     """0, 1, 2, ... as int32."""
     count = lanes.literal_value
@@ -196,13 +219,7 @@ def interleave(_: Any, first: Any, second: Any, run: Any) -> Any:
 
     def body(e: _Emitter, a: ir.Value, b: ir.Value, _: ir.Value) -> ir.Value:
         mixed = e.shuffle(a, b, order)
-        if not NEON or bits > 64:
-            return mixed
-        # LLVM merges a chain of shuffles into one, which NEON can only do lane by lane. An empty piece of
-        # assembly on each register keeps every step the one `zip` that it is.
-        registers = e.split(mixed, 128 // first.dtype.bitwidth)
-        kind = ir.FunctionType(registers[0].type, [registers[0].type])
-        return e.join([e.builder.asm(kind, "", "=w,0", [register], False) for register in registers])
+        return mixed if bits > 64 else e.keep_apart(mixed, first.dtype.bitwidth)
 
     return _emit(result, (first, second, run), body)
 
@@ -258,6 +275,13 @@ def positive_bits(_: Any, vector: Any) -> Any:
         return e.builder.zext(bits, e.result)
 
     return _emit(types.uint64, (vector,), body)
+
+
+@_primitive
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest set bit of a uint64."""
+    unless_zero = ir.IntType(1)(1)
+    return _emit(types.int64, (bits,), lambda e, value: e.call("llvm.cttz.i64", e.result, value, unless_zero))
 
 
 def _define_operator(function: Any, on_floats: str | None, on_signed: str, on_unsigned: str) -> None:
