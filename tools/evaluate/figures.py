@@ -19,6 +19,7 @@ from edgealign_tools.evaluate.charts import colors_for, label_axes, plot_cumulat
 OUTLINES = {"ibug68": range(17), "helen194": range(41)}  # by scheme
 NOT_IN_66 = (60, 64)  # of iBUG's points: the inner corners of the lips
 VARIATION_RANGES = 5
+LONGEST_NAME = 28
 
 
 class Traces(NamedTuple):
@@ -141,6 +142,7 @@ def _panels(count: int) -> tuple[Figure, Any]:
 
 def _with_legend(figure: Figure, traces: Mapping[str, Traces]) -> Figure:
     keys = [figure.axes[0].plot([], [], color=color)[0] for color in colors_for(traces).values()]
-    for text in figure.legend(keys, list(traces), loc="outside right upper", frameon=False).get_texts():
+    names = [name if len(name) <= LONGEST_NAME else f"...{name[3 - LONGEST_NAME :]}" for name in traces]
+    for text in figure.legend(keys, names, loc="outside right upper", frameon=False).get_texts():
         text.set_parse_math(False)
     return figure

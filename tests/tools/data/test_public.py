@@ -11,6 +11,7 @@ PICTURES_AND_POINTS = {
     "300w_full": (689, 68),
     "300w_private": (297, 68),
     "helen68_test": (330, 68),
+    "lfpw68_test": (224, 68),
     "helen194": (1732, 194),
     "helen194_test": (330, 194),
     "wflw68": (801, 68),
