@@ -31,7 +31,9 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def require_same_run(saved: dict[str, Any], facts: dict[str, Any], folder: Path) -> None:
-    if saved["facts"] != facts:
+    """A key that recipes have gained since the run began does not count."""
+    earlier = saved["facts"] | {"recipe": facts["recipe"] | saved["facts"].get("recipe", {})}
+    if earlier != facts:
         raise InputError(f"{folder} holds a run of another recipe or other data; choose another --out")
 
 

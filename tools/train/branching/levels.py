@@ -22,8 +22,8 @@ from edgealign_tools.train.branching.learners import as_dense, as_trees
 
 HIDDEN = -0.5  # a hidden point's value in a state; a visible one's is 0
 BINS = 5  # along x and y, of a point's error: the classes that a projection tells apart
-SHRINKAGE = 0.02
-STATE_RIDGE = 10.0
+SHRINKAGE = 0.02  # of the covariance in discriminant analysis
+STATE_RIDGE = 10.0  # lambda, for a value of the state
 TREE_SAMPLES = 8000
 MIN_NODE_SAMPLES = 20
 
@@ -31,9 +31,7 @@ MIN_NODE_SAMPLES = 20
 class Fitting(Settings, frozen=True):
     ridge: Annotated[float, Meta(gt=0)] = 8000  # lambda, for a projected value
     leaf_ridge: Annotated[float, Meta(gt=0)] = 2500
-    overlap: Annotated[float, Meta(ge=0, le=0.5)] = (
-        0.15  # of a node's faces: how far each child reaches past half
-    )
+    overlap: Annotated[float, Meta(ge=0, le=0.5)] = 0.15  # how far past half of its parent a child reaches
     leaves_only: bool = False  # the ridge sees no projected values
 
 
