@@ -98,7 +98,10 @@ class Aligner:
         corner = np.zeros(2, np.float32)
         if picture.dtype != _UINT8:
             picture, corner, square = self._eight_bit_region(picture, square)
-        starts = None if starts is None else starts - corner
+        if starts is not None:
+            starts = np.ascontiguousarray(starts - corner, np.float32)
+            if starts.shape != (wanted := (len(self.step_names), *self.mean_shape.shape)):
+                raise InputError(f"starts must have shape {wanted}, got {starts.shape}")
         shapes = list(self._cascade.layer_shapes(picture, self._rgb, square, starts))
         for refiner in self._refiners:
             points = np.array(shapes[-1] if starts is None else starts[len(shapes) - 1], np.float32)

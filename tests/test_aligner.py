@@ -83,6 +83,14 @@ def test_the_layers_close_in_on_the_result():
     assert left[0] > left[-2] > 0
 
 
+def test_starts_come_in_any_layout_but_one_shape(aligner):
+    shapes = aligner.layer_shapes(portrait(), PORTRAIT_BOX)
+    again = aligner.layer_shapes(portrait(), PORTRAIT_BOX, np.asfortranarray(shapes, np.float64))
+    np.testing.assert_array_equal(again, shapes)
+    with pytest.raises(InputError, match="starts must have shape"):
+        aligner.layer_shapes(portrait(), PORTRAIT_BOX, shapes[:, :5])
+
+
 def test_the_package_imports_nothing_heavy_and_the_runtime_no_host_code():
     code = (
         "import sys, edgealign; assert 'numba' not in sys.modules; edgealign.Aligner(); "

@@ -27,7 +27,7 @@ def cascade(weights: CascadeWeights) -> Callable[..., float]:
             parts.append(pack_dense(regressor.hidden))
         parts.append(pack_dense(regressor.output, padded(layer.hidden) - layer.hidden))
     matrices, factors = zip(*parts, strict=True)
-    return functools.partial(run_cascade.compiled(), joined(matrices, np.int8), joined(factors, np.float32))
+    return functools.partial(run_cascade.unchecked(), joined(matrices, np.int8), joined(factors, np.float32))
 
 
 def matrix(layer: Dense) -> Callable[[np.ndarray], np.ndarray]:
@@ -57,7 +57,7 @@ def refiner(weights: RefinerWeights) -> Callable[..., np.ndarray]:
         joined([output], np.int8),
         joined([output_factors], np.float32),
     )
-    count, run = len(weights.mean_shape), run_network.compiled()
+    count, run = len(weights.mean_shape), run_network.unchecked()
     thread = _ThreadBuffers(weights.layout, count)
 
     def network(pixels: np.ndarray, cells: np.ndarray, shape: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ Regressor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def stepped_cascade(regressors: Sequence[Regressor]) -> Callable[..., float]:
-    step = step_cascade.compiled()
+    step = step_cascade.unchecked()
     return lambda *arguments: _run(step, regressors, *arguments)
 
 

@@ -91,6 +91,14 @@ class EntryPoint:
                     self._dispatcher = self.build(_KernelFile(self.name, self._sources))
         return self._dispatcher
 
+    def unchecked(self) -> Any:
+        """The machine code's own wrapper, which is some microseconds quicker to call with many arrays.
+
+        It trusts each argument to have the signature's type, so it is only for arrays that we made or checked.
+        """
+        dispatcher = self.compiled()
+        return dispatcher.get_overload(dispatcher.signatures[0])
+
     def build(self, cache: NullCache | None = None) -> Any:
         """A new dispatcher. Without a cache it is compiled afresh, so `inspect_asm` works on it."""
         dispatcher: Any = numba.njit(self.py_func, **_OPTIONS)
