@@ -111,11 +111,10 @@ class Aligner:
     def _find(self, image: np.ndarray, picture: np.ndarray) -> list[Face]:
         boxes = _box_list(self.detector.detect(image)[0])
         faces = [Face(self._fit(picture, _square(box, 0.0)), self.scheme, None, self.camera) for box in boxes]
-        kept: list[Face] = []
-        for face in sorted(faces, key=lambda face: -face.confidence):
-            if face.confidence >= MIN_CONFIDENCE and not any(_is_same(face, other) for other in kept):
-                kept.append(face)
-        return sorted(kept, key=lambda face: (face.box[0] - face.box[2]) * (face.box[3] - face.box[1]))
+        faces = sorted(
+            (f for f in faces if f.confidence >= MIN_CONFIDENCE), key=lambda face: -face.confidence
+        )
+        return _distinct(faces) if len(faces) > 1 else faces
 
     def _fit(self, picture: np.ndarray, square: Square | None, start: Any = None) -> Fit:
         if picture.dtype != _UINT8:
@@ -155,10 +154,13 @@ def _first_stages(model: Model, backend: ModuleType) -> Cascade:
     return Branching(weights, backend)
 
 
-def _is_same(face: Face, other: Face) -> bool:
-    """Two of the detector's boxes can lead to one face."""
-    reach = 0.2 * max(face.box[2] - face.box[0], face.box[3] - face.box[1])
-    return all(abs(a - b) < reach for a, b in zip(face.box, other.box, strict=True))
+def _distinct(faces: list[Face]) -> list[Face]:
+    """Largest first. Two of the detector's boxes can lead to one face, and then the earlier stays."""
+    boxes = np.array([face.box for face in faces])
+    sides, kept = boxes[:, 2:] - boxes[:, :2], np.zeros(len(faces), bool)
+    for number, reach in enumerate(0.2 * sides.max(1)):
+        kept[number] = not (np.abs(boxes[kept] - boxes[number]).max(1) < reach).any()
+    return [faces[number] for number in np.argsort(-sides.prod(1), kind="stable") if kept[number]]
 
 
 def _square_around(points: np.ndarray) -> Square:
