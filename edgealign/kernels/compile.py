@@ -94,7 +94,7 @@ class EntryPoint:
     def unchecked(self) -> Any:
         """The machine code's own wrapper, which is some microseconds quicker to call with many arrays.
 
-        It trusts each argument to have the signature's type, so it is only for arrays that we made or checked.
+        It trusts the arguments' types, so it is only for arrays that we made or checked.
         """
         dispatcher = self.compiled()
         return dispatcher.get_overload(dispatcher.signatures[0])
