@@ -1,6 +1,5 @@
 """Reconstruction by two autoencoders (branching paper, step 1): a crop without its occluders and shadows."""
 
-from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
@@ -8,14 +7,12 @@ import numpy as np
 from edgealign.models.branching_layout import PATCH
 from edgealign.models.branching_weights import ReconstructionWeights
 
-Matrix = Callable[[np.ndarray], np.ndarray]
-
 
 class Reconstruction:
     """The first autoencoder says what a face would look like here; the second adds the crop's own detail."""
 
     def __init__(self, weights: ReconstructionWeights, backend: ModuleType) -> None:
-        self._layers: list[Matrix] = [backend.matrix(layer) for layer in weights]
+        self._layers = [backend.matrix(layer) for layer in weights]
 
     def restore(self, pixels: np.ndarray) -> np.ndarray:
         """From one standardised square crop to another."""

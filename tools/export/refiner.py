@@ -11,7 +11,7 @@ from edgealign.errors import InputError
 from edgealign.models import arrays as stored
 from edgealign.models.layout import RefinerLayout
 from edgealign.models.weights import RefinerWeights
-from edgealign_tools.export.quantise import dense_arrays
+from edgealign_tools.export.quantise import dense_arrays, flat_arrays
 from edgealign_tools.train.refiner_network import BinaryLayer, RefinerNetwork
 
 
@@ -51,7 +51,7 @@ def to_arrays(network: RefinerNetwork) -> dict[str, np.ndarray]:
     arrays = {name: tensor.detach().numpy() for name, tensor in tensors.items()}
     for name, layer in network.named_modules():
         if isinstance(layer, BinaryLayer):
-            arrays |= {f"{name}.{part}": array for part, array in pack_layer(layer)._asdict().items()}
+            arrays |= flat_arrays(name, pack_layer(layer))
     return arrays | dense_arrays("output", network.output.weight, network.output.bias)
 
 

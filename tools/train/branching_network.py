@@ -31,6 +31,7 @@ from edgealign_tools.train.geometry import (
     frame_of_shape,
     from_view,
     place,
+    shape_input,
     to_view,
     view_of_frame,
 )
@@ -154,8 +155,8 @@ class Sight(NamedTuple):
 
     def states(self, shapes: Tensor, visibilities: Tensor) -> Tensor:
         size, span = self.layout.size, self.layout.span
-        centred = (to_view(shapes, self.views, size) - (size - 1) / 2) / (size * span)
-        return torch.cat([SHAPE_GAIN * (centred - self.mean_shape).flatten(1), visibilities], 1)
+        offsets = shape_input(to_view(shapes, self.views, size), self.mean_shape, size, span)
+        return torch.cat([offsets.flatten(1), visibilities], 1)
 
     def shapes(self, states: Tensor) -> Tensor:
         size, offsets = self.layout.size, states[:, : self.mean_shape.numel()].unflatten(1, (-1, 2))

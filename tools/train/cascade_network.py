@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
-from edgealign.kernels.cascade import SHAPE_GAIN
 from edgealign.models.layout import CascadeLayout, Layer, Sizes, View
 from edgealign_tools.train.features import LocalFeatures, Maps
 from edgealign_tools.train.fused import fused
@@ -16,6 +15,7 @@ from edgealign_tools.train.geometry import (
     frame_of_shape,
     from_view,
     place,
+    shape_input,
     to_view,
     view_of_frame,
 )
@@ -110,5 +110,5 @@ class CascadeNetwork(nn.Module):
             descriptors = maps.hog(layer.hog_bins, layer.cell_px)
         else:
             descriptors = LocalFeatures.apply(shape, maps, layer.cells, layer.cell_px, self.epsilon_px)
-        offsets = SHAPE_GAIN * ((shape - (view.size - 1) / 2) / (view.size * view.span) - self.mean_shape)
+        offsets = shape_input(shape, self.mean_shape, view.size, view.span)
         return self.layers[t](descriptors, offsets, self.dropout if self.training else 0.0)

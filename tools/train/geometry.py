@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from edgealign.kernels.cascade import SHAPE_GAIN
+
 
 class Shot(NamedTuple):
     """The crops that a network asks for."""
@@ -39,6 +41,11 @@ def to_view(points: Tensor, views: Tensor, size: int) -> Tensor:
 def view_of_frame(frames: Tensor, size: int, span: float) -> Tensor:
     """A frame is a view whose `(a, b)` is the whole side of a face or box, not one pixel."""
     return torch.cat([frames[:, :2], frames[:, 2:] / (size * span)], 1)
+
+
+def shape_input(in_view: Tensor, mean_shape: Tensor, size: int, span: float) -> Tensor:
+    """Points in a crop as a regressor sees them: their distance from the mean shape."""
+    return SHAPE_GAIN * ((in_view - (size - 1) / 2) / (size * span) - mean_shape)
 
 
 def frame_of_shape(shapes: Tensor, mean_shape: Tensor) -> Tensor:

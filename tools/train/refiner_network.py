@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear, pad, prelu
 
-from edgealign.kernels.cascade import SHAPE_GAIN
 from edgealign.kernels.refiner import CORRECTION_GAIN, SPREAD_FLOOR
 from edgealign.models.layout import HEATMAP_SIDE, HEATMAP_STRIDE, STEM_TAPS, RefinerLayout
 from edgealign_tools.train.fused import fused, half_precision
@@ -19,6 +18,7 @@ from edgealign_tools.train.geometry import (
     frame_of_shape,
     from_view,
     pixel_grid,
+    shape_input,
     to_view,
     view_of_frame,
 )
@@ -135,8 +135,7 @@ class RefinerNetwork(nn.Module):
         votes = cells - position[:, :, None] + windows[:, :, 1:].transpose(2, 3)
         moves = (heat * votes).sum(2)
         spread = ((heat * (votes - moves[:, :, None]).square()).sum((2, 3)) + SPREAD_FLOOR).sqrt()
-        size, span = self.layout.size, self.layout.span
-        shape = SHAPE_GAIN * ((points - (size - 1) / 2) / (size * span) - self.mean_shape)
+        shape = shape_input(points, self.mean_shape, self.layout.size, self.layout.span)
         outputs = self.output(torch.cat([hidden.float(), moves.flatten(1), spread, shape.flatten(1)], 1))
         return (
             moves,

@@ -24,6 +24,7 @@ from edgealign.models.branching_layout import (
 from edgealign.models.container import Container
 from edgealign.models.weights import KIND
 from edgealign.settings import Settings
+from edgealign_tools.export.quantise import flat_arrays
 from edgealign_tools.train import geometry
 from edgealign_tools.train.bank import Bank, Data, Places
 from edgealign_tools.train.branching.confidence import calibrate
@@ -66,14 +67,6 @@ class Recipe(Settings, frozen=True, kw_only=True):
                 replace(v, levels=tuple(replace(e, branches=False) for e in v.levels)) for v in views
             )
         return BranchingLayout(views, self.second_look)
-
-
-def flat_arrays(name: str, part: Any) -> dict[str, np.ndarray]:
-    """Every array in nested named tuples, under its dotted name."""
-    if isinstance(part, np.ndarray):
-        return {name: np.ascontiguousarray(part)}
-    fields = part._asdict() if isinstance(part, tuple) else {}  # type: ignore[attr-defined]
-    return {k: v for field, item in fields.items() for k, v in flat_arrays(f"{name}.{field}", item).items()}
 
 
 class _Run:

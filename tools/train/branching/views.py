@@ -1,5 +1,7 @@
 """Training the levels of one view, on new scenes that have come through everything before it."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -50,9 +52,11 @@ class ViewSamples:
             self._labels.findable,
         )
         states, parts = self._sight.states(*self._progress[:2]), torch.arange(len(self._crops)).split(BATCH)
-        first = torch.cat([self._describe(level, rows) for rows in parts[: PROJECTION_SAMPLES // BATCH]])
+        described = (self._describe(level, rows) for rows in parts)
+        first = torch.cat(list(itertools.islice(described, PROJECTION_SAMPLES // BATCH)))
         projection = fit_projection(level, first, states[: len(first)], self._wanted[: len(first)])
-        values = torch.cat([network.projected(projection, self._describe(level, rows)) for rows in parts])
+        every = itertools.chain(first.split(BATCH), described)
+        values = torch.cat([network.projected(projection, descriptors) for descriptors in every])
         depth, sides = node_count.bit_length() - 1, None
         if level.branches:
             sides = partition.goes_right(self._unit_shapes, depth)
