@@ -32,7 +32,7 @@ def start_network(
         if name.startswith("layers.")
     ):
         raise InputError(
-            "with `fine_tune`, `views` may change the crops and `cell_px` and drop `points`, but no widths"
+            "with `fine_tune`, `views` may change the crops, `cell_px` and `points`, but no widths"
         )
     first = len(layout.layers()) - len(layout.turned)
     for name in state:
@@ -47,7 +47,7 @@ def start_network(
 
 
 def _state(model: Model | None, layout: CascadeLayout) -> dict[str, Tensor]:
-    """Its weights, less those for the points that `layout` no longer reads."""
+    """Its weights, for the points that `layout` reads."""
     network = model and in_torch(model)
     if not isinstance(network, CascadeNetwork):
         return {}
@@ -60,17 +60,19 @@ def _state(model: Model | None, layout: CascadeLayout) -> dict[str, Tensor]:
         *zip(network.turned, network.layout.turned, layout.turned, strict=False),
     ):
         had, wanted = (list(layer.points or range(len(network.mean_shape))) for layer in pair)
-        if had != wanted and set(wanted) <= set(had) and not pair[0].hog_bins:
-            _keep_points(regressor, [had.index(point) for point in wanted], len(had))
+        if had != wanted and not pair[0].hog_bins:
+            rows = torch.cdist(network.mean_shape[wanted], network.mean_shape[had]).argmin(1)
+            _read_points(regressor, rows, torch.tensor([point in had for point in wanted]), len(had))
     return network.state_dict()
 
 
-def _keep_points(regressor: Any, rows: list[int], count: int) -> None:
+def _read_points(regressor: Any, rows: Tensor, known: Tensor, count: int) -> None:
+    """A new point takes the projection of the nearest old one, and has no say until it is trained."""
     first = regressor.hidden or regressor.output
     shape = 2 * count * regressor.sees_shape
     blocks = first.weight.data.split([first.weight.shape[1] - shape, shape], 1)
     first.weight.data = torch.cat(
-        [b.view(len(b), count, b.shape[1] // count)[:, rows].flatten(1) for b in blocks], 1
+        [(b.view(len(b), count, b.shape[1] // count)[:, rows] * known[:, None]).flatten(1) for b in blocks], 1
     )
     if regressor.kept:
         weight, bias = regressor.projection["weight"], regressor.projection["bias"]
