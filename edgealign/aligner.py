@@ -10,11 +10,11 @@ import numpy as np
 from edgealign.backends import load_backend
 from edgealign.errors import InputError
 from edgealign.face import Face
-from edgealign.fit import Fit, Trace
+from edgealign.fit import Fit, Stage, Trace
 from edgealign.geometry import MAX_COORDINATE, Square
 from edgealign.models.container import Container
 from edgealign.models.weights import open_model
-from edgealign.picture import Color, check_color, check_image, to_grey
+from edgealign.picture import Color, check_color, check_image, eight_bit_region
 from edgealign.pose import Camera
 from edgealign.stages.context import Context
 from edgealign.stages.pipeline import build_stages
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 MAX_BOXES = 100_000
 MIN_CONFIDENCE = 0.25  # below this, what the detector found is no face, or one that cannot be aligned
 _UINT8 = np.dtype(np.uint8)
-_REGION_SIDES = 2.25  # how far from a box's centre the stages may look
 
 
 class Aligner:
@@ -49,10 +48,11 @@ class Aligner:
         self.mean_shape = opened.cascade.shape_in_box  # the mean face, in a box of side 1 about the origin
         self.step_names = opened.step_names()  # of the rows of `layer_shapes`
         self.head_names = opened.head_names()  # the keys of `Fit.heads`
-        self.has_steady_view = getattr(opened.cascade, "steady", None) is not None
         self._container, self._detector, self._own_detector = opened.container, detector, opened.detector
         self._locator, self._later = build_stages(opened, Context(opened.scheme, runner, color == "rgb"))
         self._moves_points = [bool(weights.step_names()) for weights in opened.later]
+        first_reader = [*(bool(weights.head_names()) for weights in opened.later), True].index(True)
+        self._placing, self._reading = self._later[:first_reader], self._later[first_reader:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._container, self.backend, self.color, self._detector, self.camera)
@@ -85,15 +85,26 @@ class Aligner:
         """The whole model, on a square."""
         return self._fit(check_image(image), _checked(square))
 
-    def fit_shape(
-        self, image: np.ndarray, points: np.ndarray, last: Fit | None = None, steady: bool = False
-    ) -> Fit:
+    def fit_shape(self, image: np.ndarray, points: np.ndarray, last: Fit | None = None) -> Fit:
         """The model's later layers, from a shape that is nearly right, such as the last frame's.
 
         With `last`, the same face's fit in the frame before, a head near the border between two experts
-        stays with its own. With `steady` too, a model that `has_steady_view` tries that first.
+        stays with its own.
         """
-        return self._fit(check_image(image), self._checked_shape(points), last, steady)
+        return self._fit(check_image(image), self._checked_shape(points), last)
+
+    def place(self, picture: np.ndarray, points: np.ndarray, last: Fit) -> Fit:
+        """For the tracker, which has checked its arguments: `fit_shape`, up to `read_parts`."""
+        return self._fit(picture, points.copy(), last, self._placing)
+
+    def read_parts(self, picture: np.ndarray, fit: Fit) -> Fit:
+        """The stages that give the outputs beyond points. They may overwrite the fit's arrays."""
+        if picture.dtype != _UINT8:
+            region, corner = eight_bit_region(picture, fit.square, self.color)
+            return self.read_parts(region, fit.moved(-corner)).moved(corner)
+        for stage in self._reading:
+            fit = stage.refine(picture, fit)
+        return fit
 
     def layer_shapes(
         self, image: np.ndarray, box: Sequence[float] | np.ndarray, starts: np.ndarray | None = None
@@ -111,7 +122,8 @@ class Aligner:
         picture, square = check_image(image), Square.of_box(box)
         corner = np.zeros(2, np.float32)
         if picture.dtype != _UINT8:
-            picture, corner, square = self._eight_bit_region(picture, square)
+            picture, corner = eight_bit_region(picture, square, self.color)
+            square = square.moved(*(-corner).tolist())
         if starts is not None:
             starts = np.ascontiguousarray(starts - corner, np.float32)
             if starts.shape != (wanted := (len(self.step_names), *self.mean_shape.shape)):
@@ -144,37 +156,24 @@ class Aligner:
         return _distinct(faces) if len(faces) > 1 else faces
 
     def _fit(
-        self, picture: np.ndarray, start: Square | np.ndarray, last: Fit | None = None, steady: bool = False
+        self,
+        picture: np.ndarray,
+        start: Square | np.ndarray,
+        last: Fit | None = None,
+        stages: list[Stage] | None = None,
     ) -> Fit:
         if picture.dtype != _UINT8:
-            return self._fit_deep(picture, start, last, steady)
+            around = start if isinstance(start, Square) else Square.around(start)
+            region, corner = eight_bit_region(picture, around, self.color)
+            start = start.moved(*(-corner).tolist()) if isinstance(start, Square) else start - corner
+            return self._fit(region, start, last, stages).moved(corner)
         if isinstance(start, Square):
             fit = self._locator.from_square(picture, start)
         else:
-            fit = self._locator.from_shape(picture, start, last, steady)
-        for stage in self._later:
+            fit = self._locator.from_shape(picture, start, last)
+        for stage in self._later if stages is None else stages:
             fit = stage.refine(picture, fit)
         return fit
-
-    def _fit_deep(
-        self, picture: np.ndarray, start: Square | np.ndarray, last: Fit | None, steady: bool
-    ) -> Fit:
-        around = start if isinstance(start, Square) else Square.around(start)
-        region, corner, moved = self._eight_bit_region(picture, around)
-        fit = self._fit(region, moved if isinstance(start, Square) else start - corner, last, steady)
-        return fit._replace(points=fit.points + corner, square=fit.square.moved(*corner.tolist()))
-
-    def _eight_bit_region(self, picture: np.ndarray, square: Square) -> tuple[np.ndarray, np.ndarray, Square]:
-        """Kernels read 8 bits. Of a picture with another depth, only the face's region is converted."""
-        x, y, side, _ = square
-        # Corners on a coarse grid keep the kernels' shrinking blocks where the whole picture has them.
-        left, top = (
-            int(min(max(centre - _REGION_SIDES * side, 0), length - 1)) // 32 * 32
-            for centre, length in ((x, picture.shape[1]), (y, picture.shape[0]))
-        )
-        right, bottom = (max(int(centre + _REGION_SIDES * side), 0) + 2 for centre in (x, y))
-        region = to_grey(picture[top:bottom, left:right], self.color)[:, :, None]
-        return region, np.array([left, top], np.float32), square.moved(-left, -top)
 
 
 def _distinct(faces: list[Face]) -> list[Face]:

@@ -27,6 +27,9 @@ class Fit(NamedTuple):
         points, point_confidence, confidence, square, quality, _, expert = self
         return named(Fit, (points, point_confidence, confidence, square, quality, heads, expert))
 
+    def moved(self, shift: np.ndarray) -> "Fit":
+        return self._replace(points=self.points + shift, square=self.square.moved(*shift.tolist()))
+
 
 class Trace(NamedTuple):
     """One look at a face, step by step. For many faces, each array has another axis in front."""
@@ -40,13 +43,8 @@ class Locator(Protocol):
 
     def from_square(self, picture: np.ndarray, square: Square) -> Fit: ...
 
-    def from_shape(
-        self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None, steady: bool = False
-    ) -> Fit:
-        """Takes over `points`, which are packed float32. `last` is this face's fit in the frame before.
-
-        With that and `steady`, a cheaper view is tried first.
-        """
+    def from_shape(self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None) -> Fit:
+        """Takes over `points`, which are packed float32. `last` is this face's fit in the frame before."""
 
     def layer_shapes(self, picture: np.ndarray, square: Square, starts: np.ndarray | None) -> np.ndarray:
         """Each step's shape in one look. With `starts`, each new crop is placed by the step before there."""

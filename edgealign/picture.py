@@ -10,11 +10,13 @@ import numpy as np
 from edgealign.decoding import decode_picture
 from edgealign.errors import InputError
 from edgealign.files import PathLike, marked, replacing
+from edgealign.geometry import Square
 from edgealign.kernels.sizes import MAX_SIDE
 
 Color = Literal["bgr", "rgb"]
 MAX_FILE_BYTES = 2**30
 _DRAWING_MARK = "Drawn by edgealign"
+_REGION_SIDES = 2.25  # how far from a box's centre the stages may look
 _JFIF_BYTES = 20  # the header that must stay first
 DRAWING = marked("a picture that edgealign drew", _DRAWING_MARK.encode())
 _STRAY_MARGIN = (
@@ -54,6 +56,18 @@ def to_grey(image: np.ndarray, color: Color) -> np.ndarray:
     if pixels.shape[2] == 1:
         return to_eight_bit(pixels[:, :, 0])
     return to_eight_bit(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY if color == "bgr" else cv2.COLOR_RGB2GRAY))
+
+
+def eight_bit_region(picture: np.ndarray, square: Square, color: Color) -> tuple[np.ndarray, np.ndarray]:
+    """Kernels read 8 bits. Of a picture with another depth: a face's region, converted, and its corner."""
+    x, y, side, _ = square
+    # Corners on a coarse grid keep the kernels' shrinking blocks where the whole picture has them.
+    left, top = (
+        int(min(max(centre - _REGION_SIDES * side, 0), length - 1)) // 32 * 32
+        for centre, length in ((x, picture.shape[1]), (y, picture.shape[0]))
+    )
+    right, bottom = (max(int(centre + _REGION_SIDES * side), 0) + 2 for centre in (x, y))
+    return to_grey(picture[top:bottom, left:right], color)[:, :, None], np.array([left, top], np.float32)
 
 
 def to_eight_bit(image: np.ndarray) -> np.ndarray:

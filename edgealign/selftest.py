@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from edgealign.aligner import Aligner
@@ -77,20 +76,12 @@ def backend_gaps(
 
 
 def variants(model: Model) -> dict[str, Container]:
-    """By prefix: the model, and copies that run the layers which a box on a frontal portrait never reaches.
-
-    One always runs the expert for turned heads, mirrored. Another is the steady view alone.
-    """
+    """By prefix: the model, and a copy that always runs the expert for turned heads, mirrored."""
     whole, cascade = model.container, model.cascade
     result, header = {"": whole}, whole.header | {key: whole.header[key][:1] for key in ("stages", "origin")}
     if isinstance(cascade, CascadeWeights) and cascade.turn is not None:
         turning = {"0.turn": -1e4 * cascade.mean_shape}
         result["turned."] = Container(whole.kind, header, whole.arrays | turning)
-    if isinstance(cascade, CascadeWeights) and cascade.steady is not None:
-        own = {k.replace("steady.", ""): v for k, v in whole.arrays.items() if k.startswith("0.steady.")}
-        stored = {name: array for name, array in whole.arrays.items() if name.startswith("selftest.")}
-        stages = {"stages": [msgspec.to_builtins(cascade.steady.layout)]}
-        result["steady."] = Container(whole.kind, header | stages, own | stored)
     return result
 
 

@@ -147,8 +147,8 @@ for aligner in map(edgealign.Aligner, sys.argv[1:]):
         fit = aligner.fit_box(image, [*(centre - half), *(centre + half)], random.uniform(-180, 180))
         again = aligner.fit_shape(image, centre + half * random.normal(size=(68, 2)) * random.integers(2))
         last = fit._replace(expert=int(random.integers(-1, 2)))
-        steady = aligner.fit_shape(image, fit.points.clip(-1e5, 1e5), last, True)
-        for result in (fit, again, steady):
+        followed = aligner.fit_shape(image, fit.points.clip(-1e5, 1e5), last)
+        for result in (fit, again, followed):
             assert np.isfinite(result.points).all() and 0 <= result.confidence <= 1
             assert ((0 <= result.point_confidence) & (result.point_confidence <= 1)).all()
 """

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgealign.kernels.cascade import LAYER, ROUGH, Net
+from edgealign.kernels.cascade import LAYER, Net
 from edgealign.kernels.dense import LANES
 from edgealign.models.layout import Layer, View, layer_sizes
 
@@ -29,7 +29,7 @@ def _make_plan(views: Sequence[View], point_count: int, turned: Sequence[Layer])
             "step": step,
             "opens_view": index == 0,
             "follows_shape": view.follows_shape and t > 0,
-            "rough": ROUGH if view.size < views[-1].size else 0,
+            "rough": view.size < views[-1].size,
             "is_last": step == len(steps) - 1,
             "turned_row": t + len(turned) if len(steps) - len(turned) <= t < len(steps) else 0,
             "cells": 2 if layer.hog_bins else layer.cells,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, uint32
 
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.crop import MAX_STEP, PICTURE, Canvas, View, crop_view, make_canvas, view_of_shape
+from edgealign.kernels.crop import PICTURE, Canvas, View, crop_view, make_canvas, view_of_shape
 from edgealign.kernels.dense import COARSE, FINE, LANES, dense, project, project_levels
 from edgealign.kernels.features import (
     ONE,
@@ -31,8 +31,6 @@ SHAPE_GAIN = 16.0  # a regressor sees the shape's distance from the mean shape, 
 ANY_EXPERT = 2  # the shape's turn chooses
 TURNED_QUALITY = 1.6  # in profile many points are hidden, and their low confidence is no fault of the fit
 DONE = -1
-# A row's `rough`. The second still reads two rows of pixels for each of the crop's.
-ROUGH, ROUGH_IF_LARGE = 1, 2
 
 # One row of a plan. `kept`, `hidden` and `outputs` are padded to LANES; 0 means that there is no such layer.
 # `turned_row` is the row that stands in for this one on a turned head, or 0 if there is none.
@@ -70,7 +68,7 @@ class Scratch(NamedTuple):
     integers: np.ndarray
     values: np.ndarray  # a regressor's inputs, then its outputs
     centres: np.ndarray
-    shapes: np.ndarray  # (2, 2 P): the shape so far, and the shape that opened the view
+    shapes: np.ndarray  # (2, 2 P): the shape so far, and room to mirror it
     state: np.ndarray  # the view, then the expert
 
 
@@ -93,9 +91,8 @@ class Shape(NamedTuple):
     trace: np.ndarray  # (layers, P, 2) for each layer's points, or with no rows
 
 
-# The next row to regress or DONE; then the expert, confidence, quality and turn; the furthest that the last
-# view moved a point, in face sides; and the face's own square.
-Result = tuple[int, int, float, float, float, float, float, float, float, float]
+# The next row to regress or DONE; then the expert, confidence, quality and turn; and the face's own square.
+Result = tuple[int, int, float, float, float, float, float, float, float]
 _EXPERT = 4
 
 
@@ -190,10 +187,7 @@ def _look(net: Net, scratch: Scratch, image: np.ndarray, start: Start, t: int, f
         expert = int(turn > net.turned_deg) - int(turn < -net.turned_deg)
     x, y, a, b = view
     seen = (image.shape[1] - 1 - x, y, a, -b) if start.mirrored else view
-    rough = layer.rough == ROUGH or (
-        layer.rough == ROUGH_IF_LARGE and a * a + b * b > 4 * MAX_STEP * MAX_STEP
-    )
-    crop_view(image, start.rgb, seen, layer.size, layer.size, rough, scratch.canvas)
+    crop_view(image, start.rgb, seen, layer.size, layer.size, layer.rough > 0, scratch.canvas)
     if start.mirrored != (expert < 0):
         _flip(scratch.canvas.crop, layer.size)
     integral_maps(scratch.canvas.crop, layer.size, scratch.maps)
@@ -282,16 +276,6 @@ def _advance(moves: np.ndarray, a: float, b: float, shape: np.ndarray) -> None:
 
 
 @inner
-def _furthest_move(shapes: np.ndarray) -> float:
-    furthest = float32(0)
-    for point in range(shapes.shape[1] // 2):
-        x, y = uint32(2 * point), uint32(2 * point + 1)
-        dx, dy = shapes[0, x] - shapes[1, x], shapes[0, y] - shapes[1, y]
-        furthest = max(furthest, dx * dx + dy * dy)
-    return math.sqrt(furthest)
-
-
-@inner
 def believe(
     logits: np.ndarray, points: np.ndarray, image: np.ndarray, point_confidence: np.ndarray
 ) -> tuple[int, float]:
@@ -331,8 +315,7 @@ def _finish(net: Net, scratch: Scratch, image: np.ndarray, out: Shape) -> Result
     u, v, side = net.usual
     a, b = frame[2] / side, frame[3] / side
     x, y, turn = frame[0] - (a * u - b * v), frame[1] - (a * v + b * u), _turn_of(shape, net.turn, frame, 1.0)
-    move = _furthest_move(scratch.shapes) / math.sqrt(frame[2] * frame[2] + frame[3] * frame[3])
-    return DONE, expert, confidence, quality, turn, move, x, y, math.sqrt(a * a + b * b), math.atan2(b, a)
+    return DONE, expert, confidence, quality, turn, x, y, math.sqrt(a * a + b * b), math.atan2(b, a)
 
 
 @inner
@@ -355,7 +338,7 @@ def _step(net: Net, scratch: Scratch, image: np.ndarray, start: Start, out: Shap
     if done < 0 or net.plan[t].opens_view:
         t = _look(net, scratch, image, start, t, done < 0)
     _describe(net.plan[t], net, scratch)
-    return t, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    return t, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
 
 
 @entry_point(lambda: _signature(before=(Regressors(np.zeros(1, np.int8), np.zeros(1, np.float32), False),)))

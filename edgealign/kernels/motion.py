@@ -13,7 +13,7 @@ import numpy as np
 
 from edgealign.kernels.compile import entry_point, inner
 
-PULL_TO_MEAN, PULL_TO_KEY = 0.5, 0.4
+PULL_TO_MEAN = 0.5
 _RADIUS = 0.4  # of a typical point from the centre, in boxes
 
 STILL_AVERAGE_S = 1.0
@@ -28,8 +28,6 @@ POINT_NOISE_CEILING = 0.007
 NOISE_RATE = 0.06
 
 SPEED_AVERAGE_S = 0.15
-CALM = 0.02  # in face sizes: the most that a point of a calm face moves against the others
-START, KEY, BIAS = range(3)
 
 HEAD_ROWS = 3  # after the points' rows: the head's shift, its turn and growth, and its unsmoothed path
 _SHAPE, _LAG, _STEP, _DRIFT, _UNCERTAINTY, _NOISE = range(6)
@@ -50,63 +48,61 @@ def new_filter(points: np.ndarray) -> np.ndarray:
 
 
 @inner
-def _at(points: np.ndarray, index: int) -> complex:
+def at(points: np.ndarray, index: int) -> complex:
     return complex(np.float64(points[index, 0]), np.float64(points[index, 1]))
 
 
 @inner
-def _squared(z: complex) -> float:
+def squared(z: complex) -> float:
     return z.real * z.real + z.imag * z.imag
 
 
 @inner
-def _times(z: complex, factor: float) -> complex:
+def times(z: complex, factor: float) -> complex:
     return complex(z.real * factor, z.imag * factor)
 
 
 @inner
-def _square(points: np.ndarray, mean_shape: np.ndarray) -> tuple[complex, complex]:
+def fitted_square(points: np.ndarray, mean_shape: np.ndarray) -> tuple[complex, complex]:
     """The least-squares `centre + axis * mean_shape` through `points`."""
     count = len(points)
     middle = mean_middle = axis = 0j
     spread = 0.0
     for i in range(count):
-        point, mean = _at(points, i), _at(mean_shape, i)
+        point, mean = at(points, i), at(mean_shape, i)
         middle += point
         mean_middle += mean
         axis += point * mean.conjugate()
-        spread += _squared(mean)
-    middle, mean_middle = _times(middle, 1 / count), _times(mean_middle, 1 / count)
-    axis -= _times(middle * mean_middle.conjugate(), count)
-    axis = _times(axis, 1 / max(spread - count * _squared(mean_middle), 1e-12))
+        spread += squared(mean)
+    middle, mean_middle = times(middle, 1 / count), times(mean_middle, 1 / count)
+    axis -= times(middle * mean_middle.conjugate(), count)
+    axis = times(axis, 1 / max(spread - count * squared(mean_middle), 1e-12))
     return middle - axis * mean_middle, axis
 
 
 @entry_point(f"float64({_READ_POINTS}, {_READ_POINTS}, {_READ_POINTS})")
 def moved(before: np.ndarray, points: np.ndarray, mean_shape: np.ndarray) -> float:
     """How far the face as a whole has shifted, turned and grown from `before`, in face sizes."""
-    centre, axis = _square(points, mean_shape)
-    old_centre, old_axis = _square(before, mean_shape)
-    move = _squared(centre - old_centre) + _squared(_times(axis - old_axis, _RADIUS))
-    return math.sqrt(move / max(_squared(axis), 1e-12))
+    centre, axis = fitted_square(points, mean_shape)
+    old_centre, old_axis = fitted_square(before, mean_shape)
+    move = squared(centre - old_centre) + squared(times(axis - old_axis, _RADIUS))
+    return math.sqrt(move / max(squared(axis), 1e-12))
 
 
 @inner
-def _draw_in(
-    points: np.ndarray, shape: np.ndarray, pull: float, step: complex, turn: complex, start: np.ndarray
-) -> None:
+def _draw_in(points: np.ndarray, shape: np.ndarray, step: complex, turn: complex, start: np.ndarray) -> None:
     """`points`, drawn towards `shape`, moved by `step`, and turned and grown by the factor `1 + turn`.
 
     Local features cannot see a point slide along an edge, so a shape fed back whole would come apart.
     """
-    centre, axis = _square(points, shape)
+    centre, axis = fitted_square(points, shape)
     middle = 0j
     for i in range(len(points)):
-        middle += _at(points, i)
-    middle = _times(middle, 1 / len(points))
+        middle += at(points, i)
+    middle = times(middle, 1 / len(points))
     for i in range(len(points)):
-        point = _at(points, i)
-        point += _times(centre + axis * _at(shape, i) - point, pull)
+        point = at(points, i)
+        point += times(centre + axis * at(shape, i) - point, PULL_TO_MEAN)
         point += step + turn * (point - middle)
         start[i, 0], start[i, 1] = point.real, point.imag
 
@@ -114,32 +110,32 @@ def _draw_in(
 @inner
 def _expected(change: complex, last: complex) -> complex:
     """Only a change made twice running is expected again: a single jump is as likely to stop."""
-    return change if 4 * _squared(change - last) < _squared(change + last) else 0j
+    return change if 4 * squared(change - last) < squared(change + last) else 0j
 
 
 @entry_point(f"void({_READ_POINTS}, {_READ_POINTS}, {_POINTS})")
 def next_start(points: np.ndarray, mean_shape: np.ndarray, start: np.ndarray) -> None:
     """Write where another fit in the same frame should `start`."""
-    _draw_in(points, mean_shape, PULL_TO_MEAN, 0j, 0j, start)
+    _draw_in(points, mean_shape, 0j, 0j, start)
 
 
 @inner
 def _gain(channel: np.ndarray, change: complex, ceiling: float, wander: float, drift_rate: float) -> float:
     """The share of `change`, which is in face sizes, that one channel follows."""
     noise = channel[_NOISE].real
-    drift = channel[_DRIFT] + _times(change - channel[_DRIFT], drift_rate)
-    jump_excess = max(_squared(change) / noise - JUMP_GATE, 0.0)
-    drift_excess = max(_squared(drift) / noise - DRIFT_GATE * max(1.0, 3.5 * drift_rate), 0.0)
+    drift = channel[_DRIFT] + times(change - channel[_DRIFT], drift_rate)
+    jump_excess = max(squared(change) / noise - JUMP_GATE, 0.0)
+    drift_excess = max(squared(drift) / noise - DRIFT_GATE * max(1.0, 3.5 * drift_rate), 0.0)
     uncertainty = channel[_UNCERTAINTY].real + wander + jump_excess + drift_excess
     gain = uncertainty / (uncertainty + 1)
 
     # Steady motion has no second difference; that of white noise has six times its variance.
     step = change - channel[_LAG]
-    sample = min(_squared(step - channel[_STEP]) / 6, 4 * noise)
+    sample = min(squared(step - channel[_STEP]) / 6, 4 * noise)
     channel[_NOISE] = min(max(noise + NOISE_RATE * (sample - noise), NOISE_FLOOR**2), ceiling**2)
     channel[_STEP] = step
-    channel[_LAG] = _times(change, 1 - gain)
-    channel[_DRIFT] = _times(drift, 1 - gain * gain)
+    channel[_LAG] = times(change, 1 - gain)
+    channel[_DRIFT] = times(drift, 1 - gain * gain)
     channel[_UNCERTAINTY] = gain
     return gain
 
@@ -153,89 +149,61 @@ def smooth(
     middle = shift = turn = 0j
     for i in range(count):
         middle += state[i, _SHAPE]
-        shift += _at(points, i) - state[i, _SHAPE]
-    middle, shift = _times(middle, 1 / count), _times(shift, 1 / count)
+        shift += at(points, i) - state[i, _SHAPE]
+    middle, shift = times(middle, 1 / count), times(shift, 1 / count)
     spread = 1e-12
     for i in range(count):
         arm = state[i, _SHAPE] - middle
-        turn += (_at(points, i) - state[i, _SHAPE]) * arm.conjugate()
-        spread += _squared(arm)
-    turn = _times(turn, 1 / spread)
+        turn += (at(points, i) - state[i, _SHAPE]) * arm.conjugate()
+        spread += squared(arm)
+    turn = times(turn, 1 / spread)
 
     per_size = 1 / max(size, 1e-6)
     wander = (elapsed_s / STILL_AVERAGE_S) ** 2
     drift_rate = 1 - math.exp(-elapsed_s / DRIFT_AVERAGE_S)
-    swing = _times(turn, math.sqrt(spread / count) * per_size)
-    shift_gain = _gain(state[count], _times(shift, per_size), HEAD_NOISE_CEILING, wander, drift_rate)
+    swing = times(turn, math.sqrt(spread / count) * per_size)
+    shift_gain = _gain(state[count], times(shift, per_size), HEAD_NOISE_CEILING, wander, drift_rate)
     turn_gain = _gain(state[count + 1], swing, HEAD_NOISE_CEILING, wander, drift_rate)
     for i in range(count):
         old = state[i, _SHAPE]
         turned = turn * (old - middle)
-        own = _at(points, i) - old - shift - turned
-        own_gain = _gain(state[i], _times(own, per_size), POINT_NOISE_CEILING, wander, drift_rate)
-        new = old + _times(shift, shift_gain) + _times(turned, turn_gain) + _times(own, own_gain)
+        own = at(points, i) - old - shift - turned
+        own_gain = _gain(state[i], times(own, per_size), POINT_NOISE_CEILING, wander, drift_rate)
+        new = old + times(shift, shift_gain) + times(turned, turn_gain) + times(own, own_gain)
         state[i, _SHAPE] = new
         smoothed[i, 0], smoothed[i, 1] = new.real, new.imag
 
 
-@inner
-def _from_key(points: np.ndarray, key: np.ndarray) -> float:
-    """How far any point lies from the `key` shape, once that is fitted to them."""
-    (centre, axis), furthest = _square(points, key), 0.0
-    for i in range(len(points)):
-        furthest = max(furthest, _squared(centre + axis * _at(key, i) - _at(points, i)))
-    return math.sqrt(furthest)
-
-
-@entry_point(f"boolean(float32[:, :, ::1], {_POINTS}, float64)")
-def keeps_resting(shapes: np.ndarray, points: np.ndarray, size: float) -> bool:
-    """Take the steady view's `BIAS` off its `points`, and say whether they still have the `KEY` shape."""
-    _, axis = _square(points, shapes[KEY])
-    for i in range(len(points)):
-        point = _at(points, i) - axis * _at(shapes[BIAS], i)
-        points[i, 0], points[i, 1] = point.real, point.imag
-    return _from_key(points, shapes[KEY]) < CALM * size
-
-
 @entry_point(
-    f"Tuple((complex128, boolean))(complex128[:, ::1], float32[:, :, ::1], {_READ_POINTS}, "
-    f"{_POINTS}, float64, complex128, boolean, boolean)"
+    f"complex128(complex128[:, ::1], {_POINTS}, {_READ_POINTS}, {_POINTS}, float64, complex128, boolean)"
 )
 def advance(
     state: np.ndarray,
-    shapes: np.ndarray,
+    start: np.ndarray,
     mean_shape: np.ndarray,
     points: np.ndarray,
     elapsed_s: float,
     velocity: complex,
-    at_rest: bool,
     smoothing: bool,
-) -> tuple[complex, bool]:
-    """Take in a frame's `points`, smooth them in place, and write where the next fit should start.
+) -> complex:
+    """Take in a frame's `points`, smooth them in place, and write where the next fit should `start`.
 
-    `shapes` holds that `START`, and the `KEY` and `BIAS` of `Track.come_to_rest`. It returns the new
-    `velocity`, in pixels a second, and whether the face was calm.
+    It returns the new `velocity`, in pixels a second.
     """
-    start, key = shapes[START], shapes[KEY]
-    centre, axis = _square(points, mean_shape)
-    size, path = math.sqrt(_squared(axis)), state[len(state) - 1]
+    centre, axis = fitted_square(points, mean_shape)
+    size, path = math.sqrt(squared(axis)), state[len(state) - 1]
     step = turn = 0j
-    if _squared(path[_AXIS]) > 1e-12:
+    if squared(path[_AXIS]) > 1e-12:
         step = centre - path[_CENTRE]
-        turn = _times((axis - path[_AXIS]) * path[_AXIS].conjugate(), 1 / _squared(path[_AXIS]))
+        turn = times((axis - path[_AXIS]) * path[_AXIS].conjugate(), 1 / squared(path[_AXIS]))
     next_step, next_turn = _expected(step, path[_STEP]), _expected(turn, path[_TURN])
     path[_CENTRE], path[_AXIS], path[_STEP], path[_TURN] = centre, axis, step, turn
 
-    smoothed, is_calm = points if smoothing else start, at_rest or _from_key(points, key) < CALM * size
+    smoothed = points if smoothing else start
     smooth(state, points, size, elapsed_s, smoothed)
-    if at_rest:
-        _draw_in(smoothed, key, PULL_TO_KEY, next_step, next_turn, start)
-    else:
-        for i in range(len(points)):
-            key[i, 0], key[i, 1] = smoothed[i, 0], smoothed[i, 1]
-        _draw_in(smoothed, mean_shape, PULL_TO_MEAN, next_step, next_turn, start)
-    velocity += _times(next_step - _times(velocity, elapsed_s), 1 / (elapsed_s + SPEED_AVERAGE_S))
-    return velocity, is_calm
+    _draw_in(smoothed, mean_shape, next_step, next_turn, start)
+    velocity += times(next_step - times(velocity, elapsed_s), 1 / (elapsed_s + SPEED_AVERAGE_S))
+    return velocity
 
 
 @entry_point("void(float32[:, ::1], float64, float32[::1])")

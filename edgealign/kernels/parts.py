@@ -30,7 +30,7 @@ STRIDE = 16  # from one part's outputs to the next
 EYE_LENGTH, MOUTH_LENGTH = 0.05, 0.1  # units, for an output of 1
 
 # Where each head starts among the values. The summary network gives the last two.
-CLOSURE_AT, HIDDEN_AT, IRIS_AT, LIP_GAP_AT, LOOK_AT, BLENDSHAPES_AT = 0, 2, 5, 9, 10, 14
+CLOSURE_AT, HIDDEN_AT, IRIS_AT, LOOK_AT, BLENDSHAPES_AT = 0, 2, 5, 9, 13
 SUMMARY = 32  # that network's width, and the most outputs that it has
 CARRY, PART_SIDE, COVERED = 0, 1, 2  # a point's row of `follow`
 # The entries of `mixing`; `models.parts.Mixing` describes them.
@@ -257,7 +257,6 @@ def _conclude(
         first, second = corners(points, rings, part)
         width = length((second - first) * inverse)
         if part == MOUTH:  # an aligner is the better judge of all but a mouth that is wider than it thinks
-            values[LIP_GAP_AT] = found_gap * seen
             found_gap *= mixing[WIDE_GAIN]
             wide = _ramp(found_gap / max(width, NARROWEST_MOUTH) - mixing[WIDE_FROM], 0.0, 0.15)
             share = wide * _ramp(found_gap - gap, 0.0, 0.05)

@@ -22,7 +22,7 @@ SUFFIX = ".safetensors"
 _FORMAT_1_STAGES = "cascade", "reconstruction", "fiducials", "branching", "refiner"
 # What format 2 added to a cascade and its layers, with the values that change nothing. Format 1 has no
 # place for the keys.
-_FORMAT_2_KEYS = {"turned": [], "turned_deg": 35, "steady": None, "activation_bits": 16, "points": []}
+_FORMAT_2_KEYS = {"turned": [], "turned_deg": 35, "activation_bits": 16, "points": []}
 
 
 @dataclass(frozen=True)

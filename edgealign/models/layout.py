@@ -62,7 +62,6 @@ class CascadeLayout(Settings, frozen=True, tag="cascade"):
     # An expert that stands in for the last view's layers when the head is turned by more than `turned_deg`.
     turned: tuple[Layer, ...] = ()
     turned_deg: Annotated[float, Meta(ge=10, le=90)] = 35.0
-    steady: View | None = None  # a cheap stand-in for the last view, for a frontal face that is at rest
     activation_bits: Literal[7, 16] = 16  # on the numba backend; 7 is quicker, and adds a little noise
 
     def __post_init__(self) -> None:
@@ -78,19 +77,10 @@ class CascadeLayout(Settings, frozen=True, tag="cascade"):
         )
         if turned and turned != frontal:
             raise ValueError("`turned` must have as many layers as the last view, with its cells and points")
-        if self.steady and any(layer.hog_bins for layer in self.steady.layers):
-            raise ValueError("the layers of `steady` must be local")
-
-    def steady_layout(self) -> "CascadeLayout | None":
-        """The steady view as a cascade of its own."""
-        if self.steady is None:
-            return None
-        return CascadeLayout((self.steady,), False, activation_bits=self.activation_bits)
 
     def highest_point(self) -> int:
         """Of those that any layer names."""
-        views = (*self.views, self.steady) if self.steady else self.views
-        return max((point for view in views for layer in view.layers for point in layer.points), default=0)
+        return max((point for _, layer in self.layers() for point in layer.points), default=0)
 
     def layers(self) -> list[tuple[View, Layer]]:
         return [(view, layer) for view in self.views for layer in view.layers]

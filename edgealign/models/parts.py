@@ -43,7 +43,7 @@ HEADS = {
     "eye_hidden": slice(kernel.HIDDEN_AT, kernel.HIDDEN_AT + 2),
     "mouth_hidden": slice(kernel.HIDDEN_AT + 2, kernel.IRIS_AT),
     # For each eye, a complex multiple of the line between its corners.
-    "iris": slice(kernel.IRIS_AT, kernel.LIP_GAP_AT),
+    "iris": slice(kernel.IRIS_AT, kernel.LOOK_AT),
     "look": slice(kernel.LOOK_AT, kernel.BLENDSHAPES_AT),  # each eye's yaw and pitch in the head, in radians
     "blendshapes": slice(kernel.BLENDSHAPES_AT, None),
 }
@@ -63,12 +63,6 @@ class Heads(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._values[HEADS[name]]
-
-    @property
-    def openings(self) -> tuple[float, float]:
-        """The lips' gap by the mouth's network, in distances between the eyes; and the summed closures."""
-        value = self._values.item
-        return value(kernel.LIP_GAP_AT), value(kernel.CLOSURE_AT) + value(kernel.CLOSURE_AT + 1)
 
     def __contains__(self, name: object) -> bool:
         return name in HEADS

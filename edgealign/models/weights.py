@@ -49,7 +49,6 @@ class CascadeWeights(NamedTuple):
     regressors: list[RegressorWeights]
     turned: list[RegressorWeights]  # the expert for turned heads, if there is one
     turn: np.ndarray | None  # (P, 2): its dot product with a shape in its own frame is a rough yaw in degrees
-    steady: "CascadeWeights | None" = None
 
     def step_names(self) -> list[str]:
         layers = enumerate(self.layout.layers())
@@ -101,7 +100,6 @@ def _cascade(layout: CascadeLayout, arrays: Arrays, scheme: Scheme) -> CascadeWe
         raise ModelError(f"{arrays.model_name} is damaged: its scheme has no mirror pairs")
     if layout.highest_point() >= count:
         raise ModelError(f"{arrays.model_name} is damaged: a layer reads a point that its scheme lacks")
-    steady = layout.steady_layout()
     frontal = zip((layer for _, layer in layout.layers()), layout.sizes(count), strict=True)
     turned = zip(layout.turned, layout.turned_sizes(count), strict=True)
     return CascadeWeights(
@@ -111,7 +109,6 @@ def _cascade(layout: CascadeLayout, arrays: Arrays, scheme: Scheme) -> CascadeWe
         [_regressor(arrays, f"{t}", *pair) for t, pair in enumerate(frontal)],
         [_regressor(arrays, f"turned.{t}", *pair) for t, pair in enumerate(turned)],
         arrays.get("turn", count, 2) if layout.turned else None,
-        _cascade(steady, arrays._replace(prefix=f"{arrays.prefix}steady."), scheme) if steady else None,
     )
 
 

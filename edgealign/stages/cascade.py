@@ -5,16 +5,13 @@ import numpy as np
 from edgealign.backends.plan import make_net
 from edgealign.fit import Fit
 from edgealign.geometry import Square
-from edgealign.kernels.cascade import ANY_EXPERT, ROUGH_IF_LARGE, Start
+from edgealign.kernels.cascade import ANY_EXPERT, Start
 from edgealign.models.weights import CascadeWeights
 from edgealign.stages.context import Context
 from edgealign.stages.runner import Runner
 
 # An expert keeps a face until it has turned this far past the border. Both are trained well beyond that.
 HYSTERESIS_DEG = 5.0
-# The steady view is enough unless it moves a point further, in face sides, or keeps less of the quality.
-# It has a bias of its own, of about a quarter of this move. The tracker watches for finer changes.
-STEADY_MOVE, STEADY_QUALITY = 0.06, 0.9
 
 
 class Cascade:
@@ -29,22 +26,13 @@ class Cascade:
         self._runner, self._run = Runner(net, context.rgb), context.backend.cascade(weights)
         self._steps, self._entry = len(layout.layers()), layout.first_tracking_layer()
         self._entries = {n: self._runner.shape_start(self._entry, n) for n in (-1, 0, 1, ANY_EXPERT)}
-        self._steady = weights.steady and Cascade(weights.steady, context)
-        if self._steady:
-            self._steady._runner.net.plan["rough"] = ROUGH_IF_LARGE
         self._border_deg = layout.turned_deg if layout.turned else None
 
     def from_square(self, picture: np.ndarray, square: Square, mirrored: bool = False) -> Fit:
         """If `mirrored`, it sees the picture's mirror image, and coordinates in and out are that image's."""
         return self._fit(picture, self._runner.square_start(square, mirrored), self._runner.new_points())
 
-    def from_shape(
-        self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None, steady: bool = False
-    ) -> Fit:
-        if steady and last and not last.expert and (own := self._steady):
-            fit, _, move = own._runner.fit(own._run, picture, own._entries[0], points.copy())
-            if move <= STEADY_MOVE and fit.quality >= STEADY_QUALITY * last.quality:
-                return fit
+    def from_shape(self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None) -> Fit:
         return self._fit(picture, self._entries[last.expert if last else ANY_EXPERT], points)
 
     def layer_shapes(self, picture: np.ndarray, square: Square, starts: np.ndarray | None) -> np.ndarray:
@@ -59,11 +47,11 @@ class Cascade:
 
     def _fit(self, picture: np.ndarray, start: Start, points: np.ndarray) -> Fit:
         """A face that ends well inside another expert's range is fitted again by that expert."""
-        fit, turn, _ = self._runner.fit(self._run, picture, start, points)
+        fit, turn = self._runner.fit(self._run, picture, start, points)
         if self._border_deg is None or (other := _expert(turn, fit.expert, self._border_deg)) == fit.expert:
             return fit
         start = self._entries[other]._replace(mirrored=start.mirrored)
-        again, turn, _ = self._runner.fit(self._run, picture, start, fit.points.copy())
+        again, turn = self._runner.fit(self._run, picture, start, fit.points.copy())
         disowned = _expert(turn, other, self._border_deg) != other
         return fit if disowned and fit.quality > again.quality else again
 

@@ -19,10 +19,8 @@ class MirrorAverage:
     def from_square(self, picture: np.ndarray, square: Square) -> Fit:
         return self._average(picture, self._locator.from_square(picture, square))
 
-    def from_shape(
-        self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None, steady: bool = False
-    ) -> Fit:
-        return self._average(picture, self._locator.from_shape(picture, points, last, steady))
+    def from_shape(self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None) -> Fit:
+        return self._average(picture, self._locator.from_shape(picture, points, last))
 
     def _average(self, picture: np.ndarray, fit: Fit) -> Fit:
         (x, y, side, roll), right = fit.square, picture.shape[1] - 1

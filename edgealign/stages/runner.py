@@ -42,11 +42,11 @@ class Runner:
         start: Start,
         points: np.ndarray,
         trace: np.ndarray = NO_TRACE,
-    ) -> tuple[Fit, float, float]:
-        """The fit, which takes over `points`; its rough yaw in degrees; and its furthest move."""
+    ) -> tuple[Fit, float]:
+        """The fit, which takes over `points`, and its rough yaw in degrees."""
         trust = np.empty(len(points), np.float32)
-        _, expert, confidence, quality, turn, move, x, y, side, roll = run(
+        _, expert, confidence, quality, turn, x, y, side, roll = run(
             self.net, self._thread.scratch, picture, start, named(Shape, (points, trust, trace))
         )
         square = named(Square, (x, y, side, roll))
-        return named(Fit, (points, trust, confidence, square, quality, {}, expert)), turn, move
+        return named(Fit, (points, trust, confidence, square, quality, {}, expert)), turn

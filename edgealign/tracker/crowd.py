@@ -108,6 +108,8 @@ class Crowd:
             elif self._fitter.is_face(fit, QUALITY_TO_KEEP):
                 worsened.append(fit)  # half covered, or half missed: the detector may know better
         contested = identities.sharing_a_face(found)
+        for track in contested:
+            track.anchor = None  # it may be given another face
         seen = {track: fit for track, fit in steady.items() if track not in contested}
         self._claim(frame, [fit for track, fit in found.items() if track not in seen], seen, elapsed_s)
 

@@ -8,6 +8,9 @@ from edgealign.aligner import Aligner
 from edgealign.fit import Fit
 from edgealign.geometry import Square
 from edgealign.kernels import motion
+from edgealign.kernels.anchor import carry, set_key
+from edgealign.picture import check_image
+from edgealign.tracker.anchor import Anchor, make_bench
 from edgealign.tracker.track import Track
 
 # A fit that moves further, in face sizes, or keeps less of its quality, is checked and not just believed.
@@ -17,34 +20,31 @@ QUALITY_TO_START, QUALITY_TO_KEEP = 0.5, 0.2
 REFITS, WORTH_REFITTING = 3, 0.4
 MOST_DOUBT = 0.01  # over `min_confidence`, which gives 0.02 by default
 SUREST_SCORE = 0.995
-# The steady view is started so far off, in face sizes, and may leave no more than this share of it.
-NUDGE, MOST_LEFT = 0.007, 0.5
 
 
 class Fitter:
     def __init__(self, aligner: Aligner, min_confidence: float) -> None:
         self._aligner, self._min_confidence = aligner, min_confidence
-        self._has_steady_view = aligner.has_steady_view
+        self._bench = make_bench(aligner)
         self._mean_shape = np.ascontiguousarray(aligner.mean_shape, np.float32)
         self._moved, self._next_start = motion.moved.unchecked(), motion.next_start.unchecked()
-        for kernel in motion.advance, motion.keeps_resting:
+        for kernel in motion.advance, set_key, carry:
             kernel.compiled()  # now, rather than stall the frame in which a face first shows
         if aligner.head_names:
             motion.mean_of_run.compiled()
 
     def follow(self, frame: np.ndarray, track: Track, elapsed_s: float) -> tuple[Fit, bool, bool]:
         """The track's face in this frame, whether that fit is steady, and whether the first try was."""
-        first = self._aligner.fit_shape(frame, track.start, track.fit, track.at_rest)
-        if track.at_rest and (first.expert or not track.keeps_resting(first)):
-            track.disturb()  # the steady view sees only part of a sudden change
-            self._next_start(first.points, self._mean_shape, first.points)
-            first = self._aligner.fit_shape(frame, first.points, track.fit)
+        aligner, anchor, picture = self._aligner, track.anchor, check_image(frame)
+        carried = anchor and anchor.carry(picture, elapsed_s)
+        if anchor and carried and not anchor.is_due:
+            return aligner.read_parts(picture, carried), True, True
+        first = aligner.place(picture, track.start, track.fit)
         moved = self._moved(track.start, first.points, self._mean_shape)
         if moved < STEADY_MOVE and self._holds(track, first):
-            if self._has_steady_view and not track.at_rest and track.may_rest and not first.expert:
-                first = self._try_rest(frame, track, first)
-            return first, True, True
-        track.disturb()
+            track.anchor = anchor or Anchor(self._bench, aligner.color == "rgb")
+            return aligner.read_parts(picture, track.anchor.hold(picture, first, carried)), True, True
+        track.anchor, first = None, aligner.read_parts(picture, first)
         again, settled = self._refitted(frame, first)
         if settled and self._holds(track, again):
             return again, True, False
@@ -75,19 +75,6 @@ class Fitter:
 
     def _holds(self, track: Track, fit: Fit) -> bool:
         return fit.quality >= STEADY_QUALITY * track.fit.quality and self.is_face(fit, QUALITY_TO_KEEP)
-
-    def _try_rest(self, frame: np.ndarray, track: Track, whole: Fit) -> Fit:
-        """Rest the track, unless the steady view would trail this face. Returns the fit to go on with."""
-        key = track.next_key(whole.points)
-        steady = self._aligner.fit_shape(frame, key, whole, True)
-        if not track.has_rested:
-            nudge = np.float32(NUDGE * whole.square.side)
-            nudged = self._aligner.fit_shape(frame, key + nudge, whole, True)
-            if (nudged.points - steady.points).mean() > MOST_LEFT * nudge:
-                track.put_off_rest()
-                return whole
-        track.come_to_rest(key, steady)
-        return whole._replace(points=key)
 
     def _refitted(self, frame: np.ndarray, fit: Fit) -> tuple[Fit, bool]:
         """Fit again from `fit` until it stops moving, so that the next frame does not jump."""

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgealign.kernels.motion import PULL_TO_MEAN, START, advance, mean_of_run, moved, new_filter, next_start
+from edgealign.kernels.motion import PULL_TO_MEAN, advance, mean_of_run, moved, new_filter, next_start
 from edgealign.models.scheme import load_scheme
 
 SIZE = 200.0
@@ -15,9 +15,9 @@ UPPER_LIDS, NOSE = [37, 38, 43, 44], list(range(27, 36))
 def filtered(shapes, noise_px=0.3, fps=30):
     shapes = np.array(shapes) + np.random.default_rng(0).normal(0, noise_px, np.shape(shapes))
     shapes = shapes.astype(np.float32)
-    state, own = new_filter(shapes[0]), np.stack([shapes[0]] * 3)
+    state, own = new_filter(shapes[0]), shapes[0].copy()
     for points in shapes:
-        advance(state, own, MEAN, points, 1 / fps, 0j, False, True)
+        advance(state, own, MEAN, points, 1 / fps, 0j, True)
     return shapes
 
 
@@ -41,11 +41,11 @@ def test_the_next_start_keeps_the_box_and_part_of_the_expression():
 
 def test_a_steady_move_is_expected_to_go_on_and_a_jump_is_not():
     for path, step in ([0] * 29 + [8], 0), (range(0, 240, 8), 8):
-        state, shapes, velocity = new_filter(STILL), np.stack([STILL] * 3), 0j
+        state, start, velocity = new_filter(STILL), STILL.copy(), 0j
         for x in path:
             points = STILL + np.float32([x, 0])
-            velocity, _ = advance(state, shapes, MEAN, points, 1 / 30, velocity, False, False)
-        assert (shapes[START] - points).mean(axis=0) == pytest.approx((step, 0), abs=0.1)
+            velocity = advance(state, start, MEAN, points, 1 / 30, velocity, False)
+        assert (start - points).mean(axis=0) == pytest.approx((step, 0), abs=0.1)
         assert velocity == pytest.approx(30 * step, abs=2)
 
 
@@ -84,8 +84,6 @@ def test_a_one_frame_blink_comes_through_and_moves_nothing_else():
 def test_a_collapsed_shape_stays_finite():
     point = np.zeros((1, 2), np.float32)
     assert np.isfinite(moved(point, point, point))
-    assert np.isfinite(
-        advance(new_filter(point), np.stack([point] * 3), point, point, 3600.0, 0j, True, True)[0]
-    )
+    assert np.isfinite(advance(new_filter(point), point.copy(), point, point, 3600.0, 0j, True))
     next_start(point, point, point)
     assert np.isfinite(point).all()

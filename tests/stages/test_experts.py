@@ -1,4 +1,4 @@
-"""The expert for turned heads and the steady view, on copies of `fast` whose answers are known."""
+"""The expert for turned heads, on copies of `fast` whose answers are known."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,8 @@ from edgealign.backends import BACKENDS
 from edgealign.models.container import Container, read_container, write_container
 from edgealign.selftest import self_test
 from edgealign.sources.demo import PORTRAIT_BOX, portrait
-from edgealign.stages import cascade
 
 GREY = portrait()[:256, :320, 1].copy()
-STEADY = read_container("fast").header["stages"][0]["steady"]
 
 
 def model(turn_deg=None, **changes):
@@ -22,7 +20,6 @@ def model(turn_deg=None, **changes):
         "second_look": False,
         "turned": [],
         "turned_deg": 35,
-        "steady": None,
         "activation_bits": 16,
     }
     arrays = {name: a for name, a in fast.arrays.items() if name.startswith("0.") and "turn" not in name}
@@ -90,35 +87,21 @@ def test_a_tracked_face_keeps_its_expert_near_the_border_and_no_further(turn_deg
     assert fit.expert == after
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_the_steady_view_serves_only_a_frontal_face_that_has_not_changed(backend, settled, monkeypatch):
-    whole, steady = (Aligner(model(0, steady=view), backend) for view in (None, STEADY))
-    last = whole.fit_shape(GREY, settled.points)
-
-    def gap(start, last, trial=True):
-        one, other = (aligner.fit_shape(GREY, start, last, trial).points for aligner in (steady, whole))
-        return np.abs(one - other).max()
-
-    assert 0 < gap(last.points, last) < 0.025 * last.square.side
-    assert gap(last.points, last._replace(expert=1)) == 0
-    assert gap(last.points, None) == gap(last.points, last, False) == 0
-    assert gap(last.points, last._replace(quality=1.5)) == 0
-    monkeypatch.setattr(cascade, "STEADY_MOVE", 0.015)
-    assert gap(last.points + 0.04 * last.square.side, last) == 0
-
-
 def test_activations_of_7_bits_hardly_move_the_points(plain, settled):
     fits = [each.fit_shape(GREY, settled.points) for each in (plain, Aligner(model(activation_bits=7)))]
     assert 0 < np.linalg.norm(fits[0].points - fits[1].points, axis=1).mean() < 0.002 * settled.square.side
+
+
+def one_layer(**settings):
+    return {"turned": [], "views": [{"size": 32, "span": 0.8, "layers": [{"cell_px": 3, **settings}]}]}
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"turned": [{"cell_px": 3}]}, "as many layers"),
-        ({"steady": STEADY | {"layers": [{"cell_px": 8, "hog_bins": 8}]}}, "must be local"),
-        ({"steady": STEADY | {"layers": [{"cell_px": 3, "points": [1, 1]}]}}, "each point once"),
-        ({"steady": STEADY | {"layers": [{"cell_px": 3, "points": [1, 68]}]}}, "scheme lacks"),
+        (one_layer(points=[1, 1]), "each point once"),
+        (one_layer(points=[1, 68]), "scheme lacks"),
     ],
 )
 def test_a_layout_that_cannot_run_is_refused(changes, message):
@@ -131,24 +114,25 @@ def test_only_a_model_that_uses_something_new_needs_format_2(tmp_path):
     plain = model(views=[last | {"layers": last["layers"][-1:]}])
     layer = f"0.{len(Aligner(model()).step_names) - 1}."
     plain.arrays.update({k.replace(layer, "0.0."): v for k, v in plain.arrays.items() if k.startswith(layer)})
-    steady = Container(
-        "aligner", plain.header | {"stages": [plain.header["stages"][0] | {"steady": STEADY}]}, plain.arrays
+    coarse = Container(
+        "aligner",
+        plain.header | {"stages": [plain.header["stages"][0] | {"activation_bits": 7}]},
+        plain.arrays,
     )
-    for container, version in ((plain, "1"), (steady, "2"), (model(), "2")):
+    for container, version in ((plain, "1"), (coarse, "2"), (model(), "2")):
         write_container(tmp_path / "model", container)
         with safetensors.safe_open(tmp_path / "model", "np") as file:
             assert file.metadata()["edgealign_format"] == version
-            for key in ('"steady"', '"points"'):
+            for key in ('"activation_bits"', '"points"'):
                 assert (key in file.metadata()["header"]) == (version == "2")
         fits = (Aligner(each).fit_box(GREY, PORTRAIT_BOX) for each in (container, tmp_path / "model"))
         np.testing.assert_array_equal(*(fit.points for fit in fits))
 
 
-@pytest.mark.parametrize("bias", ["0.turned.0.output.bias", "0.steady.0.output.bias"])
-def test_the_self_test_reaches_the_turned_expert_and_the_steady_view(tmp_path, bias):
+def test_the_self_test_reaches_the_turned_expert(tmp_path):
     from edgealign_tools.export.aligner import with_self_test
 
-    container = with_self_test(model(0, steady=STEADY))
+    container, bias = with_self_test(model(0)), "0.turned.0.output.bias"
     write_container(tmp_path / "model", container)
     assert self_test(tmp_path / "model") < 0.1
     container.arrays[bias] = container.arrays[bias] + 0.2

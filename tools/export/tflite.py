@@ -27,7 +27,6 @@ _NUMBERED = "|".join(
     [
         "cascade-layer",
         "turned-layer",
-        "steady-layer",
         *(stem for each in STAGE_GRAPHS.values() for stem in each),
     ]
 )
@@ -51,8 +50,6 @@ def networks(container: Container) -> dict[str, bytes]:
         names = [f"cascade-layer-{t}" for t in range(len(model.cascade.regressors))]
         names += [f"turned-layer-{t}" for t in range(len(model.cascade.turned))]
         graphs = dict(zip(names, cascade_graphs(model.cascade), strict=True))
-        steady = cascade_graphs(model.cascade.steady) if model.cascade.steady else []
-        graphs |= {f"steady-layer-{t}": graph for t, graph in enumerate(steady)}
     else:
         graphs = {
             f"branching-{name}": matrix_graph(layer) for name, layer in model.cascade.matrices().items()

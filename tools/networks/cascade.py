@@ -114,8 +114,6 @@ class CascadeNetwork(nn.Module):
         pairs = zip(layout.layers(), layout.sizes(count), strict=True)
         self.layers = nn.ModuleList(Regressor(layer, sizes) for (_, layer), sizes in pairs)
         self.turned = nn.ModuleList(map(Regressor, layout.turned, layout.turned_sizes(count)))
-        steady = layout.steady_layout()
-        self.steady = CascadeNetwork(steady, mean_shape) if steady else None
         if layout.turned:
             self.register_buffer("turn", torch.zeros_like(mean_shape))
             self.register_buffer("mirror", torch.arange(count))

@@ -40,8 +40,6 @@ def to_arrays(network: CascadeNetwork) -> dict[str, np.ndarray]:
         ].T
         weight, bias = layer.output.weight * slope[:, None], layer.output.bias * slope + offset
         arrays |= dense_arrays(f"{name}.output", weight, bias)
-    if network.steady:
-        arrays |= {f"steady.{name}": array for name, array in to_arrays(network.steady).items()}
     return arrays
 
 
@@ -55,7 +53,6 @@ def from_weights(weights: CascadeWeights, scheme: Scheme) -> CascadeNetwork:
                     name = f"{group}.{t}.{part}"
                     state[f"{name}.weight"].view(layer.weight.shape).copy_(torch.tensor(layer.as_float()))
                     state[f"{name}.bias"].copy_(torch.tensor(layer.bias))
-    network.steady = from_weights(weights.steady, scheme) if weights.steady else None
     if weights.turn is not None:
         network.turn.copy_(torch.tensor(weights.turn))
         network.mirror.copy_(torch.tensor(scheme.mirror))

@@ -88,9 +88,7 @@ class Branching:
     def from_square(self, picture: np.ndarray, square: Square) -> Fit:
         return self.from_shape(picture, self._start(picture, square))
 
-    def from_shape(
-        self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None, steady: bool = False
-    ) -> Fit:
+    def from_shape(self, picture: np.ndarray, points: np.ndarray, last: Fit | None = None) -> Fit:
         return self._runner.fit(self._new_descent(), picture, self._root, points)[0]
 
     def layer_shapes(self, picture: np.ndarray, square: Square, starts: np.ndarray | None) -> np.ndarray:

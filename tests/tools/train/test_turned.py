@@ -1,6 +1,7 @@
 """Training the expert for turned heads, and labelling with it, on line drawings of the built-in 3-D shape."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from edgealign_tools.data import LabelledFace, LabelledPicture
 from edgealign_tools.export.cli import export
 from edgealign_tools.networks.cascade_weights import in_torch
 from edgealign_tools.networks.geometry import yaws_deg
+from edgealign_tools.train.cascade import start
 from edgealign_tools.train.cascade.start import start_network
 from edgealign_tools.train.cli import train
 from edgealign_tools.train.faces.model_labels import read_model_labels, with_model_labels
@@ -27,7 +29,6 @@ SCHEME, BOX = load_scheme("ibug68"), np.array([40.0, 40, 120, 120])
 RECIPE = """
 kind = "cascade"
 turned_deg = 35
-steady = { size = 32, span = 0.7, layers = [{ cell_px = 3, points = [0, 8, 16, 30, 36, 45, 48, 54] }] }
 data = { sets = [{ source = "heads", turned_weight = 1.5 }], validation = 4 }
 schedule = { steps = 200, batch = 16, learning_rate = 0.008, validations = 1 }
 augment = { roll_deg = 10, loose = 0, occluded = 0, cut = 0, lighting = 0, faceless = 0 }
@@ -74,14 +75,6 @@ def test_one_expert_reads_heads_turned_either_way(folder):
     np.testing.assert_allclose([estimate_pose(fit.points, SCHEME).yaw for fit in fits], yaws, atol=15)
 
 
-def test_the_steady_view_learns_to_undo_a_small_shift(folder):
-    aligner, picture = Aligner(folder / "run/best.safetensors"), draw_head(5)[0]
-    whole = aligner.fit_box(picture, BOX)._replace(quality=0.0)
-    one, other = (aligner.fit_shape(picture, whole.points + x, whole, True).points for x in (-1, 1))
-    assert not np.array_equal(one, aligner.fit_shape(picture, whole.points - 1, whole).points)
-    assert abs((other - one).mean()) < 1
-
-
 def test_a_layer_that_drops_points_keeps_the_weights_of_the_others(folder):
     parent, kept = open_model(folder / "run/best.safetensors"), (45, 3, 30)
     first, last = parent.cascade.layout.views
@@ -98,6 +91,22 @@ def test_a_layer_that_drops_points_keeps_the_weights_of_the_others(folder):
         torch.testing.assert_close(
             part(descriptors[:, kept], shape[:, kept], 0)[0], whole(descriptors, shape, 0)[0]
         )
+
+
+def test_a_layer_that_reads_more_points_starts_with_the_same_answers(folder):
+    parent, bank = open_model(folder / "run/best.safetensors"), SimpleNamespace(mean_shape=torch.zeros(68, 2))
+    whole, (first, last) = parent.cascade.layout, parent.cascade.layout.views
+    layers = (replace(last.layers[0], points=(kept := (3, 30, 45))),)
+    lean = start_network(
+        replace(whole, views=(first, replace(last, layers=layers)), turned=layers), bank, parent, None
+    )
+    descriptors, shape = torch.rand(2, 68, 32), torch.randn(2, 68, 2)
+    expected = lean.layers[1](descriptors[:, kept], shape[:, kept], 0)[0]
+    with mock.patch.object(start, "in_torch", return_value=lean):
+        full = start_network(whole, bank, parent, None)
+    torch.testing.assert_close(
+        full.eval().layers[1](descriptors, shape, 0)[0], expected, atol=0.02, rtol=0.02
+    )
 
 
 def test_an_expert_needs_turned_heads(folder, tmp_path):

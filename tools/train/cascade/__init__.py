@@ -16,7 +16,6 @@ from edgealign_tools.networks.cascade import CascadeNetwork, Pass
 from edgealign_tools.networks.checkpoint import kept_parts
 from edgealign_tools.networks.fused import fused
 from edgealign_tools.networks.geometry import Shot, frame_of_shape
-from edgealign_tools.train.cascade import steady
 from edgealign_tools.train.cascade.start import start_network
 from edgealign_tools.train.faces import trust
 from edgealign_tools.train.faces.bank import Bank, Share
@@ -42,7 +41,6 @@ class Recipe(FaceRecipe, frozen=True, kw_only=True):
     second_look: bool = True
     turned_deg: Annotated[float, Meta(ge=10, le=90)] | None = None  # adds an expert for heads turned further
     turned_from: str | None = None  # a model whose expert is that one's start
-    steady: View | None = None  # a cheap stand-in for the last view, for a tracked face that is at rest
     activation_bits: int | None = None  # of the kernels; 7 is faster than 16, and as exact
     layerwise: Share = 0.1  # of the run; the rest is joint
     guidance: Share = 0.05  # in joint learning, the weight of each earlier layer's own loss
@@ -93,8 +91,7 @@ class CascadeTask(FaceTask):
     def __init__(self, recipe: Recipe, bank: Bank, network: CascadeNetwork) -> None:
         super().__init__(recipe, bank)
         self.recipe = recipe
-        for each in filter(None, (network, network.steady)):
-            each.shape_in_box.copy_(bank.shape_in_box)
+        network.shape_in_box.copy_(bank.shape_in_box)
         network.dropout, network.epsilon_px = recipe.dropout, recipe.epsilon_px
         self.network = network.to(bank.device)
         self.facts["layout"] = msgspec.json.decode(msgspec.json.encode(network.layout))
@@ -107,20 +104,16 @@ class CascadeTask(FaceTask):
         joint, scenes = progress >= self.recipe.layerwise, self.training_scenes()
         result, weights = run_on_scenes(self.network, scenes, joint), self._weights[int(joint)].clone()
         shape, scheme, active = self.network.mean_shape, self.bank.scheme, self.recipe.active
-        losses = _losses(result, scenes, shape, scheme, weights, active)
-        if self.network.steady and progress >= steady.FROM_PROGRESS:
-            losses |= steady.losses(self.network.steady, result, scenes, scheme, active)
-        return losses
+        return _losses(result, scenes, shape, scheme, weights, active)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """A wide layer sums many inputs, so the same step moves its output further."""
         groups: list[dict[str, Any]] = []
-        for name, weight in self.network.named_parameters():
-            rate = steady.RATE if name.startswith("steady.") else 1.0
+        for weight in self.network.parameters():
             if weight.ndim == 1:
-                groups.append({"params": [weight], "rate": rate, "weight_decay": 0.0})
+                groups.append({"params": [weight], "weight_decay": 0.0})
             else:
-                rate *= min(1, (128 / weight.shape[-1]) ** 0.5)
+                rate = min(1, (128 / weight.shape[-1]) ** 0.5)
                 groups.append({"params": [weight], "rate": rate})
         return groups
 
@@ -141,8 +134,7 @@ class CascadeTask(FaceTask):
             judged.append((result.point_logits[known], points[known], result.face_logits, faces))
         logits, points, face_logits, faces = (torch.cat(column) for column in zip(*judged, strict=True))
         lines = trust.calibrate(logits[:, None], points), trust.calibrate(face_logits[:, None], faces)
-        for each in filter(None, (self.network, self.network.steady)):
-            each.calibration.copy_(torch.stack(lines))
+        self.network.calibration.copy_(torch.stack(lines))
         scores = {"plain": float(torch.cat(plain).mean()), "augmented": float(torch.cat(hard).mean())}
         notes = {"eyelids": 100 * sum(lids) / len(lids), "active": float(result.activity.mean())}
         return {"error": sum(scores.values()) / 2, **scores, **notes}
@@ -168,8 +160,9 @@ def make_task(recipe: Recipe, places: Places) -> CascadeTask:
         if parent and not recipe.views
         else CascadeLayout(recipe.views, recipe.second_look)
     )
-    given = {"steady": recipe.steady, "activation_bits": recipe.activation_bits}
-    changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    changes: dict[str, Any] = (
+        {} if recipe.activation_bits is None else {"activation_bits": recipe.activation_bits}
+    )
     if recipe.turned_deg:
         changes |= {"turned": layout.views[-1].layers, "turned_deg": recipe.turned_deg}
     try:

@@ -51,8 +51,6 @@ def _state(model: Model | None, layout: CascadeLayout) -> dict[str, Tensor]:
     network = model and in_torch(model)
     if not isinstance(network, CascadeNetwork):
         return {}
-    if network.layout.steady != layout.steady:
-        network.steady = None
     old, new = ([layer for _, layer in each.layers()] for each in (network.layout, layout))
     frontal = zip(network.layers, old, new, strict=False)
     for regressor, *pair in (

@@ -152,7 +152,7 @@ def _compose(
     visible = shown & torch.where(flip < 0, visible[:, mirror], visible)
     lost = (~findable & ~empty)[:, None]
     tracked = dice.some(augment.tracked)
-    previous = moments_ago(whole, geometry.complete(other_points, mean_shape), mean_shape, lost)
+    previous = _moments_ago(whole, geometry.complete(other_points, mean_shape), mean_shape, lost)
     previous = torch.where(tracked[:, :, None], previous + away[:, None], torch.nan)
     starts = _boxes(dice, augment, away, lost), previous
     return Scenes(look, points, whole, visible, shown.float().mean(1), ~empty, findable, *starts)
@@ -171,17 +171,17 @@ def _boxes(dice: _Dice, augment: Augment, away: Tensor, lost: Tensor) -> Tensor:
     return torch.cat([shift + away, _polar(side, roll)], 1)
 
 
-def moments_ago(whole: Tensor, other: Tensor, mean_shape: Tensor, lost: Tensor, haste: float = 1) -> Tensor:
+def _moments_ago(whole: Tensor, other: Tensor, mean_shape: Tensor, lost: Tensor) -> Tensor:
     """Each face a frame earlier: moved, and part of the way to another face's pose and expression."""
     dice, frames = _Dice(whole), geometry.frame_of_shape(whole, mean_shape)
     own, other = geometry.to_view(whole, frames, 1), geometry.normalise(other, mean_shape)
     other = torch.where(dice.some(0.5)[:, :, None], other, mean_shape)
     apart = geometry.mean_distance(own, other)[:, None]
-    change = dice.between(0, 1) * (haste * MAX_CHANGE / apart).clamp(max=1)
+    change = dice.between(0, 1) * (MAX_CHANGE / apart).clamp(max=1)
     shape = torch.lerp(own, other, change[:, :, None])
     # Slides along contours and other eyelids, or a layer learns to trust its start and tracking drifts.
-    shape = shape + geometry.smooth_noise(own, mean_shape) * dice.between(0, 2 * haste)[:, :, None]
-    pace = torch.where(lost, 5.0, dice.between(0.15, 1.3)) * haste
+    shape = shape + geometry.smooth_noise(own, mean_shape) * dice.between(0, 2)[:, :, None]
+    pace = torch.where(lost, 5.0, dice.between(0.15, 1.3))
     moved = _polar((dice.normal(0.05) * pace).exp(), dice.normal(0.1) * pace)
     shape = geometry.turn(shape, moved[:, 0], moved[:, 1]) + (dice.normal(0.075, 2) * pace)[:, None]
     return geometry.place(shape, frames)
