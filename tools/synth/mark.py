@@ -13,10 +13,11 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import cv2
 import numpy as np
+from msgspec import Meta
 from tqdm import tqdm
 
 from edgealign.cli.run import run_command
@@ -24,6 +25,7 @@ from edgealign.errors import InputError
 from edgealign.files import marked, refuse_overwrite, replacing
 from edgealign.models.provenance import MEDIAPIPE
 from edgealign.picture import read_image
+from edgealign.settings import Settings, parse_settings, read_toml
 from edgealign_tools.data.provenance import Inputs
 from edgealign_tools.synth.ellipse import WIDTH, ellipse_of_points, five_points, roll_of
 from edgealign_tools.synth.mesh import to_ibug68
@@ -32,6 +34,16 @@ DESCRIPTION = "faces marked by MediaPipe, for edgealign"
 MARKS = marked("a file of faces that MediaPipe marked", DESCRIPTION.encode())
 SUSPECTED, LIKELY, CERTAIN = 0.22, 0.45, 0.7  # scores. A likely face counts if the mesh fits it too
 SEARCH_SIDE, MESH_SIDE = 192, 256  # what MediaPipe's two networks are given
+
+
+_Place = tuple[str, float, float, Annotated[float, Meta(gt=0)]]  # a picture's name, a centre and a height
+
+
+class Missed(Settings, frozen=True):
+    """What MediaPipe is known to miss. A detector would learn it as the hardest kind of background."""
+
+    faces: tuple[_Place, ...] = ()  # upright ones
+    ignored: tuple[_Place, ...] = ()
 
 
 class _Find(NamedTuple):
@@ -127,6 +139,18 @@ def mark_faces(paths: list[Path], folder: Path, portraits: bool) -> dict[str, An
     }
 
 
+def add_missed(document: dict[str, Any], missed: Missed) -> None:
+    """A place in a picture that the document lacks is left out."""
+    numbers = {Path(image["file_name"]).name: image["id"] for image in document["images"]}
+    for is_ignored, places in enumerate((missed.faces, missed.ignored)):
+        for name, x, y, height in places:
+            if name in numbers:
+                width = height if is_ignored else WIDTH * height
+                box = np.round([x - width / 2, y - height / 2, width, height], 1).tolist()
+                marks = {"image_id": numbers[name], "category_id": 1, "bbox": box, "iscrowd": is_ignored}
+                document["annotations"].append(marks)
+
+
 def _run() -> None:
     parser = argparse.ArgumentParser(description="Mark the faces in a set of pictures with MediaPipe.")
     parser.add_argument("set", help="a public set's name, or a folder of pictures")
@@ -134,18 +158,23 @@ def _run() -> None:
     parser.add_argument(
         "--portraits", action="store_true", help="look only for large faces, which is quicker"
     )
+    parser.add_argument("--missed", type=Path, metavar="TOML", help="a list of faces that MediaPipe misses")
     parser.add_argument("-o", "--output", type=Path, help="default: SET-faces.json in the data folder")
     arguments = parser.parse_args()
     output = arguments.output or Path(arguments.data or "") / f"{Path(arguments.set).stem}-faces.json"
-    refuse_overwrite([(output, MARKS)])
+    refuse_overwrite([(output, MARKS)], [arguments.missed])
     inputs = Inputs(arguments.data)
     paths = [picture.path for picture in inputs.backgrounds(arguments.set)]
     inputs.add(MEDIAPIPE)
+    missed = Missed()
+    if arguments.missed:
+        missed = parse_settings(read_toml(inputs.file(arguments.missed.absolute())), Missed, arguments.missed)
     document = mark_faces(paths, output.parent, arguments.portraits)
+    add_missed(document, missed)
     with replacing(output) as scratch:
         scratch.write_text(json.dumps(document))
     inputs.write_sources(output)
-    faces = sum("keypoints" in annotation for annotation in document["annotations"])
+    faces = sum(not annotation.get("iscrowd") for annotation in document["annotations"])
     print(f"wrote {output}: {faces} faces and {len(document['annotations']) - faces} regions to ignore")
 
 
