@@ -1,4 +1,4 @@
-"""Shortening the first start: on a spare core, a second process compiles the eye and mouth kernel."""
+"""Shortening the first start: on a spare core, a second process compiles half of the kernels."""
 
 import contextlib
 import os
@@ -10,9 +10,13 @@ from edgealign.kernels.parts import run_parts
 
 LEAST_MEMORY_BYTES = 1500 * 2**20  # each compiler takes about 350 MB
 LONGEST_WAIT_S = 600
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; import edgealign.kernels.parts as p; p.run_parts.compiled()"
-)
+_PROGRAM = """
+import sys
+sys.path[:] = sys.argv[1:]
+from edgealign.kernels import anchor, parts
+for kernel in parts.run_parts, anchor.set_key, anchor.carry:
+    kernel.compiled()
+"""
 
 
 def compile_side_by_side() -> None:

@@ -21,7 +21,7 @@ from edgealign_tools.train.parts.recipe import Source
 from edgealign_tools.train.parts.tiles import cut_tiles
 
 COUNT, SHOT = 30, Shot(110, 110, 130)
-SETS = 'sets = [{ source = "faces", meshes = "meshes.npz", marks = "marks.toml" }]\n'
+SETS = 'sets = [{ source = "faces", meshes = "meshes.npz", marks = "marks.toml", gaping = 8 }]\n'
 NETWORKS = """
 extends = "parts"
 open = false

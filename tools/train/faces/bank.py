@@ -17,7 +17,7 @@ from edgealign.settings import Settings
 from edgealign_tools.data import LabelledPicture, hold_out
 from edgealign_tools.data.mirror import derive_mirror
 from edgealign_tools.networks import geometry
-from edgealign_tools.train.faces import morph
+from edgealign_tools.train.faces import gape, morph
 from edgealign_tools.train.faces.decoys import decoy_tiles
 from edgealign_tools.train.faces.model_labels import read_model_labels, with_model_labels
 from edgealign_tools.train.faces.tiles import BOX, CENTRE, Tile, TileStore, cut_tiles
@@ -50,6 +50,8 @@ class Data(Settings, frozen=True):
     validation: Annotated[int, Meta(ge=1)] = 200  # faces split off the first set, and a fifth at most
     synthetic: Annotated[int, Meta(ge=0, le=1_000_000)] = 0  # faces made by blending two
     synthetic_share: Annotated[float, Meta(ge=0, lt=1)] = 0.35
+    gaping: Annotated[int, Meta(ge=0, le=1_000_000)] = 0  # faces made by drawing a jaw down
+    gaping_share: Annotated[float, Meta(ge=0, lt=1)] = 0.06
 
     def __post_init__(self) -> None:
         if self.decoys and not self.backgrounds:
@@ -76,8 +78,11 @@ class Bank:
             turned = self.yaws_deg().abs() > TURNED_DEG
             gains = torch.tensor([(s.turned_weight or s.weight) / s.weight for s in data.sets], device=device)
             weights, sharp = torch.where(turned, weights * gains[self.sets], weights), sharp & ~turned
+        usable = weights * (sharp & self.points.isfinite().all(2).all(1))
         if data.synthetic:
-            weights = self._add_synthetic(data, weights, sharp)
+            weights = self._add_made(self._blends(data.synthetic, usable), data.synthetic_share, weights)
+        if data.gaping:
+            weights = self._add_made(self._gaping(data.gaping, usable), data.gaping_share, weights)
         self._cumulative = (weights.double().cumsum(0) / weights.double().sum()).float()
         self.face_count = len(self.points)
         self.visible = self._visibility(visible.to(device))
@@ -168,21 +173,39 @@ class Bank:
             rarity = rarity * torch.where(morph.openness(shapes[:, eye]) < 0.17, 1.4, 1.0)
         return rarity
 
-    def _add_synthetic(self, data: Data, weights: Tensor, sharp: Tensor) -> Tensor:
-        usable = (weights > 0) & sharp & self.points.isfinite().all(2).all(1)
-        if usable.sum() < 2:
-            log.info("making no synthetic faces: that needs 2 or more faces with every point")
-            return weights
-        self.store.move_to_gpu()
-        made, shapes = [], self.unit_shapes(slice(None))
-        sources = morph.Sources(self.store, self.points, shapes, weights * usable, self.scheme)
-        for pixels, points in morph.synthesise(sources, data.synthetic):
+    def _add_made(self, batches: Iterator[tuple[Tensor, Tensor]], share: float, weights: Tensor) -> Tensor:
+        """Add batches of tiles with their points. Returns the weights that give them `share` of all draws."""
+        for pixels, points in batches:
             self.store.extend(pixels.cpu().numpy())
-            made.append(points)
-        self.points = torch.cat([self.points, *made])
-        self.sets = torch.cat([self.sets, self.sets.new_zeros(data.synthetic)])
-        each = float(weights.sum()) * data.synthetic_share / (1 - data.synthetic_share) / data.synthetic
-        return torch.cat([weights, weights.new_full((data.synthetic,), each)])
+            self.points = torch.cat([self.points, points.to(self.device)])
+        count = len(self.points) - len(weights)
+        self.sets = torch.cat([self.sets, self.sets.new_zeros(count)])
+        each = float(weights.sum()) * share / (1 - share) / max(count, 1)
+        return torch.cat([weights, weights.new_full((count,), each)])
+
+    def _blends(self, count: int, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        if (weights > 0).sum() < 2:
+            log.info("making no synthetic faces: that needs 2 or more faces with every point")
+            return
+        self.store.move_to_gpu()
+        sources = morph.Sources(self.store, self.points, self.unit_shapes(slice(None)), weights, self.scheme)
+        yield from morph.synthesise(sources, count)
+
+    def _gaping(self, count: int, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        if not gape.can_gape(self.scheme):
+            raise InputError(
+                "`gaping` needs a scheme with `left_eye`, `right_eye` and an even ring as `mouth`"
+            )
+        points, random = self.points[: len(weights)].cpu(), np.random.default_rng(0)
+        yaws = self.yaws_deg()[: len(weights)].cpu().numpy() if self.scheme.shape_3d else np.zeros(1)
+        openness = morph.openness(points[:, list(self.scheme.mouth)]).numpy()
+        weights = weights.cpu() * torch.from_numpy(gape.suitability(openness, yaws))
+        if not weights.any():
+            raise InputError("`gaping` needs sharp, frontal faces that have every point")
+        for faces in torch.multinomial(weights, count, replacement=True).split(256):
+            pairs = zip(self.store.take(faces).cpu().numpy(), points[faces].numpy(), strict=True)
+            pixels, moved = zip(*(gape.gaping(*pair, self.scheme, random) for pair in pairs), strict=True)
+            yield torch.from_numpy(np.array(pixels)), torch.from_numpy(np.array(moved))
 
 
 def face_tiles(face_set: FaceSet, places: Places) -> Iterator[Tile]:

@@ -21,10 +21,11 @@ from edgealign_tools.train.parts.faces import read_faces
 from edgealign_tools.train.parts.learner import Learner, Share
 from edgealign_tools.train.parts.patches import EYE, MOUTH
 from edgealign_tools.train.parts.recipe import Recipe
-from edgealign_tools.train.parts.tiles import cut_tiles
+from edgealign_tools.train.parts.tiles import cut_tiles, gaping_mouths
 from edgealign_tools.train.places import Places
 
 MOST_TEXTURES, TEXTURE_SIZE = 300, (400, 300)
+GAPING_WEIGHT = 0.3  # against the set that they are made from
 
 
 def earlier_networks(name: str, places: Places) -> tuple[Network, Network]:
@@ -71,6 +72,8 @@ class NetworksTask(Task):
             eye_tiles, mouth_tiles = cut_tiles(faces)
             eyes.append(Share(eye_tiles, faces.held_out.repeat(2), source.weight))
             mouths.append(Share(mouth_tiles, faces.held_out, source.weight))
+            if source.gaping:
+                mouths.append(Share(*gaping_mouths(faces, source.gaping), GAPING_WEIGHT * source.weight))
         if len({bool(held) for share in mouths for held in share.held_out}) < 2:
             raise InputError("there are too few faces to hold a tenth of them out for validation")
         photos = _textures(recipe.textures, places)

@@ -43,19 +43,13 @@ def draw_batch(
         _column(of(centre)) + _column(of(across)) * x + _column(of(down)) * y for of in (np.real, np.imag)
     )
 
-    shown, half = v.copy(), ring.shape[1] // 2
+    shown, half, chosen = v.copy(), ring.shape[1] // 2, np.zeros(0, int)
     if part is EYE:
         chosen = np.flatnonzero(
             (shut < 0.5) & (tiles.hidden < 0.5) & (gap(ring) > 0.09) & (random.random(count) < 0.08)
         )
         shown[chosen] = _with_lid_down(ring[chosen], u[chosen], v[chosen], random)
         ring[chosen, 1:half], shut[chosen] = ring[chosen, :half:-1], 1
-    else:
-        chosen = np.flatnonzero((gap(ring) > 0.18) & (random.random(count) < 0.3))
-        wider = gap(ring[chosen]) * random.uniform(0, 1, len(chosen))
-        shown[chosen] = _with_jaw_down(ring[chosen], wider, u[chosen], v[chosen])
-        ring[chosen, 1:half] -= 0.5j * wider[:, None]
-        ring[chosen, half + 1 :] += 0.5j * wider[:, None]
     patches = _sampled(tiles.pixels, part.tiling, u, shown)
 
     hidden, brightness = tiles.hidden.copy(), tiles.brightness.copy()
@@ -130,12 +124,6 @@ def _with_lid_down(ring: np.ndarray, u: np.ndarray, v: np.ndarray, random: np.ra
     height = _column(gap(ring)) * profile
     lashes, skin = (_column(random.uniform(*span, len(ring))) for span in ((0.02, 0.05), (0.08, 0.16)))
     return v - height * (above / 0.02).clip(0, 1) * (1 - (above - lashes) / (height + skin)).clip(0, 1)
-
-
-def _with_jaw_down(ring: np.ndarray, wider: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """Where to read, so that the middle of the opening is stretched."""
-    profile = 0.5 + 0.5 * _profile(ring, u)
-    return v - _column(wider / 2) * profile * (v / _column(wider / 2 + gap(ring) / 3)).clip(-1, 1)
 
 
 def _sampled(pixels: np.ndarray, tiling: Tiling, u: np.ndarray, v: np.ndarray) -> np.ndarray:

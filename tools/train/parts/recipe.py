@@ -20,6 +20,7 @@ class Source(Settings, frozen=True):
     marks: str | None = None  # a file of `faces.Marks`, which corrects the meshes
     weight: Annotated[float, Meta(gt=0)] = 1.0  # the set's share of the samples, against the others'
     most: Annotated[int, Meta(ge=1)] | None = None  # use only the first so many faces
+    gaping: Annotated[int, Meta(ge=0, le=1_000_000)] = 0  # more mouths, made by drawing a jaw down
 
 
 class Recipe(Settings, frozen=True, kw_only=True):

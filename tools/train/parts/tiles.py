@@ -10,9 +10,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from edgealign.errors import InputError
 from edgealign.kernels.parts import face_axis
+from edgealign.models.scheme import load_scheme
 from edgealign_tools.data.sheet import read_grey
-from edgealign_tools.train.parts.faces import EYE_RINGS, MOUTH_RING, SIDES, Faces, as_complex
+from edgealign_tools.train.faces import gape
+from edgealign_tools.train.parts.faces import EYE_RINGS, MOUTH_RING, SIDES, Faces, as_complex, gap, width
 
 EYE_SHAPES = ("eyeSquint",)
 MOUTH_SHAPES = ("jawOpen", "mouthPucker", "mouthSmile", "mouthUpperUp", "mouthLowerDown")
@@ -51,17 +54,34 @@ def sharpness(pixels: np.ndarray) -> np.ndarray:
     return abs(np.diff(steps, axis=1)).mean((1, 2)) / (abs(steps).mean((1, 2)) + 1)
 
 
-def cut_tiles(faces: Faces) -> tuple[Tiles, Tiles]:
-    """The eyes, with face `i` in rows `2 i` and `2 i + 1`, and the mouths."""
-    points, count = as_complex(faces.points), len(faces.paths)
+def gaping_mouths(faces: Faces, count: int) -> tuple[Tiles, np.ndarray]:
+    """The mouths of some of `faces` with their jaws drawn down, and which of them are held out."""
+    scheme, random = load_scheme("ibug68"), np.random.default_rng(0)
+    rings = as_complex(faces.points)[:, MOUTH_RING]
+    odds = gape.suitability(gap(rings) / width(rings), np.nan_to_num(faces.pose[:, 0])) * (
+        faces.hidden[:, 2] == 0
+    )
+    if not odds.any():
+        raise InputError("`gaping` needs frontal faces whose mouths show")
+    chosen, mouths = random.choice(len(odds), count, p=odds / odds.sum()), []
+    for rows in np.array_split(chosen, -(-count // 256)):
+        made = (gape.gaping(read_grey(faces.paths[i]), faces.points[i], scheme, random) for i in rows)
+        greys, points = zip(*made, strict=True)
+        others = (field[rows] for field in (faces.shut, faces.hidden, faces.iris, faces.look, faces.pose))
+        mouths.append(cut_tiles(Faces([], faces.held_out[rows], np.array(points), *others, {}), greys)[1])
+    return joined(mouths), faces.held_out[chosen]
+
+
+def cut_tiles(faces: Faces, greys: Iterable[np.ndarray] = ()) -> tuple[Tiles, Tiles]:
+    """The eyes, with face `i` in rows `2 i` and `2 i + 1`, and the mouths. `greys` replace the files."""
+    points, count = as_complex(faces.points), len(faces.points)
     eyes, mouths = points[:, np.array(EYE_RINGS)], points[:, MOUTH_RING]
     centres = np.column_stack([eyes[:, :, [0, 3]].mean(2), mouths[:, [0, 4]].mean(1)])
     axes = np.array([face_axis.py_func(*row) for row in centres.tolist()], np.complex64)
     centres[:, 2] = mouths.mean(1)
     eye_pixels = np.empty((count, 2, EYE_TILE.height, EYE_TILE.width), np.uint8)
     mouth_pixels = np.empty((count, MOUTH_TILE.height, MOUTH_TILE.width), np.uint8)
-    for i, path in enumerate(faces.paths):
-        grey = read_grey(path)
+    for i, grey in enumerate(greys or map(read_grey, faces.paths)):
         eye_pixels[i, 0] = _cut(grey, centres[i, 0], axes[i], EYE_TILE)
         eye_pixels[i, 1] = _cut(grey, centres[i, 1], axes[i], EYE_TILE)[:, ::-1]
         mouth_pixels[i] = _cut(grey, centres[i, 2], axes[i], MOUTH_TILE)
