@@ -10,14 +10,14 @@ import numpy as np
 from edgealign.backends import load_backend
 from edgealign.errors import InputError
 from edgealign.face import Face
-from edgealign.fit import Fit, Stage, Trace
+from edgealign.fit import Fit, Trace
 from edgealign.geometry import MAX_COORDINATE, Square
 from edgealign.models.container import Container
 from edgealign.models.weights import open_model
 from edgealign.picture import Color, check_color, check_image, eight_bit_region
 from edgealign.pose import Camera
 from edgealign.stages.context import Context
-from edgealign.stages.pipeline import build_stages
+from edgealign.stages.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from edgealign.detector import Detector
@@ -49,10 +49,8 @@ class Aligner:
         self.step_names = opened.step_names()  # of the rows of `layer_shapes`
         self.head_names = opened.head_names()  # the keys of `Fit.heads`
         self._container, self._detector, self._own_detector = opened.container, detector, opened.detector
-        self._locator, self._later = build_stages(opened, Context(opened.scheme, runner, color == "rgb"))
+        self.pipeline = Pipeline(opened, Context(opened.scheme, runner, color == "rgb"))
         self._moves_points = [bool(weights.step_names()) for weights in opened.later]
-        first_reader = [*(bool(weights.head_names()) for weights in opened.later), True].index(True)
-        self._placing, self._reading = self._later[:first_reader], self._later[first_reader:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._container, self.backend, self.color, self._detector, self.camera)
@@ -73,17 +71,17 @@ class Aligner:
         if boxes is None:
             return self._find(image, picture, camera)
         squares = [Square.of_box(box) for box in _box_list(boxes)]
-        return [Face(self._fit(picture, square), self.scheme, None, camera) for square in squares]
+        return [Face(self.pipeline.fit(picture, square), self.scheme, None, camera) for square in squares]
 
     def fit_box(self, image: np.ndarray, box: Sequence[float] | np.ndarray, roll_deg: float = 0.0) -> Fit:
         """The whole model, on a box that is turned clockwise by `roll_deg` about its centre."""
         if not math.isfinite(roll_deg):
             raise InputError(f"roll_deg must be finite, got {roll_deg}")
-        return self._fit(check_image(image), Square.of_box(box, math.radians(roll_deg)))
+        return self.pipeline.fit(check_image(image), Square.of_box(box, math.radians(roll_deg)))
 
     def fit_square(self, image: np.ndarray, square: Square) -> Fit:
         """The whole model, on a square."""
-        return self._fit(check_image(image), _checked(square))
+        return self.pipeline.fit(check_image(image), _checked(square))
 
     def fit_shape(self, image: np.ndarray, points: np.ndarray, last: Fit | None = None) -> Fit:
         """The model's later layers, from a shape that is nearly right, such as the last frame's.
@@ -91,20 +89,7 @@ class Aligner:
         With `last`, the same face's fit in the frame before, a head near the border between two experts
         stays with its own.
         """
-        return self._fit(check_image(image), self._checked_shape(points), last)
-
-    def place(self, picture: np.ndarray, points: np.ndarray, last: Fit) -> Fit:
-        """For the tracker, which has checked its arguments: `fit_shape`, up to `read_parts`."""
-        return self._fit(picture, points.copy(), last, self._placing)
-
-    def read_parts(self, picture: np.ndarray, fit: Fit) -> Fit:
-        """The stages that give the outputs beyond points. They may overwrite the fit's arrays."""
-        if picture.dtype != _UINT8:
-            region, corner = eight_bit_region(picture, fit.square, self.color)
-            return self.read_parts(region, fit.moved(-corner)).moved(corner)
-        for stage in self._reading:
-            fit = stage.refine(picture, fit)
-        return fit
+        return self.pipeline.fit(check_image(image), self._checked_shape(points), last)
 
     def layer_shapes(
         self, image: np.ndarray, box: Sequence[float] | np.ndarray, starts: np.ndarray | None = None
@@ -128,8 +113,11 @@ class Aligner:
             starts = np.ascontiguousarray(starts - corner, np.float32)
             if starts.shape != (wanted := (len(self.step_names), *self.mean_shape.shape)):
                 raise InputError(f"starts must have shape {wanted}, got {starts.shape}")
-        shapes, heads = list(self._locator.layer_shapes(picture, square, starts)), dict[str, np.ndarray]()
-        for stage, moves_points in zip(self._later, self._moves_points, strict=True):
+        shapes, heads = (
+            list(self.pipeline.locator.layer_shapes(picture, square, starts)),
+            dict[str, np.ndarray](),
+        )
+        for stage, moves_points in zip(self.pipeline.later, self._moves_points, strict=True):
             points = np.array(shapes[-1] if starts is None else starts[len(shapes) - 1], np.float32)
             fit = stage.refine(picture, Fit(points, np.ones(len(points), np.float32), 1.0))
             shapes += [fit.points] * moves_points
@@ -149,31 +137,11 @@ class Aligner:
             squares = [_checked(square) for square in detector.find(image)]
         else:  # the caller's own, which gives boxes alone
             squares = [Square.of_box(box) for box in _box_list(detector.detect(image)[0])]
-        faces = [Face(self._fit(picture, square), self.scheme, None, camera) for square in squares]
+        faces = [Face(self.pipeline.fit(picture, square), self.scheme, None, camera) for square in squares]
         faces = sorted(
             (f for f in faces if f.confidence >= MIN_CONFIDENCE), key=lambda face: -face.confidence
         )
         return _distinct(faces) if len(faces) > 1 else faces
-
-    def _fit(
-        self,
-        picture: np.ndarray,
-        start: Square | np.ndarray,
-        last: Fit | None = None,
-        stages: list[Stage] | None = None,
-    ) -> Fit:
-        if picture.dtype != _UINT8:
-            around = start if isinstance(start, Square) else Square.around(start)
-            region, corner = eight_bit_region(picture, around, self.color)
-            start = start.moved(*(-corner).tolist()) if isinstance(start, Square) else start - corner
-            return self._fit(region, start, last, stages).moved(corner)
-        if isinstance(start, Square):
-            fit = self._locator.from_square(picture, start)
-        else:
-            fit = self._locator.from_shape(picture, start, last)
-        for stage in self._later if stages is None else stages:
-            fit = stage.refine(picture, fit)
-        return fit
 
 
 def _distinct(faces: list[Face]) -> list[Face]:

@@ -66,8 +66,11 @@ class TwoStage:
         return found.logit if found.is_on_any([face], SAME_FACE) else min(found.logit, -SURE)
 
     def outputs(self, grey: np.ndarray) -> np.ndarray:
-        levels = even_contrast(grey[None])
-        return np.concatenate([self.proposer(levels), self.verifier(levels)], axis=None)
+        return np.concatenate([self.proposer(even_contrast(grey[None])), self.judge(grey[None])], axis=None)
+
+    def judge(self, crops: np.ndarray) -> np.ndarray:
+        """The verifier's outputs for grey crops."""
+        return self.verifier(even_contrast(crops, shaded=True))
 
     def propose(self, pyramid: Pyramid, least: float) -> list[Find]:
         """Every cell whose logit is at least `least`, best first."""
@@ -113,9 +116,7 @@ class TwoStage:
     def look(self, pyramid: Pyramid, face: Find, mirrored: bool = False) -> Find:
         step, side = face.height / VERIFIED_FACE, -1.0 if mirrored else 1.0
         crop = pyramid.view(face.x, face.y, step, face.roll_rad, (CROP, CROP), side)
-        logit, dx, dy, log_height, cos, sin, log_width = (
-            self.verifier(even_contrast(crop[None])).ravel().tolist()
-        )
+        logit, dx, dy, log_height, cos, sin, log_width = self.judge(crop[None]).ravel().tolist()
         dx, dy = CELL * step * dx * side, CELL * step * dy
         along, across = math.cos(face.roll_rad), math.sin(face.roll_rad)
         return Find(

@@ -121,7 +121,7 @@ def _invert(matrix: np.ndarray) -> None:
         store(matrix, k * PLANES, row)
 
 
-def _signature(*last: Any) -> tuple[Any, ...]:
+def _signature(*last: Any) -> Any:
     state = map(numba.typeof, (make_bench(np.eye(2), np.zeros(2)), make_key(2)))
     return *state, PICTURE, numba.boolean, numba.complex128, numba.float32[:, ::1], numba.float32[::1], *last
 

@@ -79,8 +79,8 @@ class Mixing(Settings, frozen=True):
 
     # These are added to the logits. They set how often an open eye or a bare mouth is misread.
     shut_bias: _Logit = 1.8
-    eye_hidden_bias: _Logit = 1.0
-    mouth_hidden_bias: _Logit = 2.3
+    eye_hidden_bias: _Logit = 1.6
+    mouth_hidden_bias: _Logit = 2.9
     other_shut: _Logit = 0.7  # the most that one eye adds to the other's logit of being shut
     other_hidden: _Logit = 1.0  # the same for being hidden
     own_lids: _Logit = 1.0  # the most that the aligner's lids add to the logit of being shut

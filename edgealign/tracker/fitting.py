@@ -35,16 +35,16 @@ class Fitter:
 
     def follow(self, frame: np.ndarray, track: Track, elapsed_s: float) -> tuple[Fit, bool, bool]:
         """The track's face in this frame, whether that fit is steady, and whether the first try was."""
-        aligner, anchor, picture = self._aligner, track.anchor, check_image(frame)
-        carried = anchor and anchor.carry(picture, elapsed_s)
+        pipeline, anchor, picture = self._aligner.pipeline, track.anchor, check_image(frame)
+        carried = anchor.carry(picture, elapsed_s) if anchor else None
         if anchor and carried and not anchor.is_due:
-            return aligner.read_parts(picture, carried), True, True
-        first = aligner.place(picture, track.start, track.fit)
+            return pipeline.read_parts(picture, carried), True, True
+        first = pipeline.fit(picture, track.start.copy(), track.fit, False)
         moved = self._moved(track.start, first.points, self._mean_shape)
         if moved < STEADY_MOVE and self._holds(track, first):
-            track.anchor = anchor or Anchor(self._bench, aligner.color == "rgb")
-            return aligner.read_parts(picture, track.anchor.hold(picture, first, carried)), True, True
-        track.anchor, first = None, aligner.read_parts(picture, first)
+            track.anchor = anchor or Anchor(self._bench, self._aligner.color == "rgb")
+            return pipeline.read_parts(picture, track.anchor.hold(picture, first, carried)), True, True
+        track.anchor, first = None, pipeline.read_parts(picture, first)
         again, settled = self._refitted(frame, first)
         if settled and self._holds(track, again):
             return again, True, False

@@ -72,9 +72,11 @@ def test_a_point_that_is_carried_out_of_the_picture_has_no_confidence(aligner):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_a_still_face_seldom_needs_the_model_and_does_not_drift(aligner, dtype):
     clip = [noisy(FRAME, 3, seed).astype(dtype) for seed in range(30)] * 10
-    with mock.patch.object(aligner, "place", wraps=aligner.place) as place:
+    with mock.patch.object(
+        locator := aligner.pipeline.locator, "from_shape", wraps=locator.from_shape
+    ) as model:
         carried = shapes(aligner, clip)
-    assert 10 < place.call_count < 0.1 * len(clip)
+    assert 10 < model.call_count < 0.1 * len(clip)
     assert error(carried[-1], both(aligner, clip[:60])[0][-1]) < 0.7
     assert error(carried[20:], carried[20:].mean(axis=0)) < 0.05
 

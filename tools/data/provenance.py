@@ -81,7 +81,7 @@ class Inputs:
 
     def model(self, name: str, kind: str | None = None, role: str = "model") -> Container:
         """A shipped model or a model file: a parent, or with `role="teacher"` one that labels."""
-        model = read_container(name if name in shipped_names() else self.locate(name), kind)
+        model = read_container(self.locate_model(name), kind)
         self.add_derived(role, name, sources_of(model))
         return model
 
@@ -121,6 +121,9 @@ class Inputs:
         path = Path(os.path.expanduser(name))
         places = [self.base / path] + ([self.data / path] if self.data else [])
         return next(filter(os.path.exists, places), places[0])
+
+    def locate_model(self, name: str) -> str | Path:
+        return name if name in shipped_names() else self.locate(name)
 
     def sheet_path(self, labels: Path) -> Path | None:
         """Where a user's set has its contact sheet drawn, if anywhere."""

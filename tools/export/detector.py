@@ -87,8 +87,11 @@ def _samples(folder: Path | None) -> Sequence[np.ndarray]:
 @torch.no_grad()
 def _in_pytorch(proposer: Network, verifier: Network, greys: np.ndarray) -> np.ndarray:
     """As `TwoStage.outputs` gives for each picture."""
-    values = torch.from_numpy(to_values(even_contrast(greys)))[:, None]
-    return torch.cat([net(values).permute(0, 2, 3, 1).flatten(1) for net in (proposer, verifier)], 1).numpy()
+    outputs = [
+        net(torch.from_numpy(to_values(even_contrast(greys, shaded=net is verifier)))[:, None])
+        for net in (proposer, verifier)
+    ]
+    return torch.cat([each.permute(0, 2, 3, 1).flatten(1) for each in outputs], 1).numpy()
 
 
 def _trained_networks(checkpoint: dict[str, Any]) -> Networks:

@@ -1,6 +1,5 @@
 """Training the face detector, from nothing or from a model file."""
 
-import dataclasses
 import hashlib
 import os
 from random import Random
@@ -23,8 +22,6 @@ from edgealign_tools.data.sets import hold_out
 from edgealign_tools.evaluate.detection import labelled_boxes
 from edgealign_tools.networks import convnet
 from edgealign_tools.networks.detector import PRESETS, Networks
-from edgealign_tools.synth.landmarker import meshes_name
-from edgealign_tools.synth.mesh import read_meshes
 from edgealign_tools.train.detector.loss import proposer_losses, verifier_losses
 from edgealign_tools.train.detector.misses import Misses
 from edgealign_tools.train.detector.mistakes import Mistakes
@@ -39,11 +36,13 @@ from edgealign_tools.train.detector.pool import (
 )
 from edgealign_tools.train.detector.samples import PATCH, SMALL_PATCH, draw_crops, draw_patches
 from edgealign_tools.train.detector.validation import Validation
+from edgealign_tools.train.faces.model_labels import read_model_labels, with_model_labels
 from edgealign_tools.train.loop import Schedule, Task, fit
 from edgealign_tools.train.places import Places
 
 SAMPLES_FROM_A_PICTURE = 200  # on average, before a pool that cannot hold every picture is replaced
 COLLECT_EVERY = 25  # steps between searches for new mistakes
+MAX_DISAGREEMENT = 0.025  # of model-labelled points, which need only give a box and a roll
 COLLECTING = Calibration(least_proposal=-4.0)
 
 
@@ -53,6 +52,7 @@ class Data(Settings, frozen=True):
     train: Annotated[tuple[str, ...], Meta(min_length=1)]  # every face is labelled
     portraits: tuple[str, ...] = ()  # other faces in these pictures may be unlabelled
     crops: tuple[str, ...] = ()  # faces with nothing round them, which are pasted into the other pictures
+    labels: dict[str, str] = msgspec.field(default_factory=dict)  # model-labelled points for a set of `crops`
     backgrounds: tuple[str, ...] = ()  # folders of pictures with no face; every fifth picture validates
     validate: tuple[str, ...] = ()  # if empty, every fifth picture of `train`
     # How much more often than usual to draw a set's faces.
@@ -62,6 +62,8 @@ class Data(Settings, frozen=True):
     def __post_init__(self) -> None:
         if strays := self.weights.keys() - {*self.train, *self.portraits, *self.crops}:
             raise ValueError(f"`weights` names {min(strays)}, which is not a set of faces in this recipe")
+        if strays := self.labels.keys() - set(self.crops):
+            raise ValueError(f"`labels` names {min(strays)}, which is not among `crops`")
 
 
 class Recipe(Settings, frozen=True):
@@ -201,21 +203,16 @@ def _read(data: Data, places: Places) -> tuple[list[Entry], list[LabelledPicture
         entries += [Entry(picture, Role.SCENE, name) for picture in pictures]
     for name in (*data.portraits, *data.crops):
         pictures = [picture for picture in places.read(name) if picture.faces]
-        if name in data.crops and places.locate(meshes_name(name)).is_file():
-            meshes = read_meshes(places.file(meshes_name(name)))
-            pictures = [_with_points(picture, meshes.get(picture.path.name)) for picture in pictures]
+        if name in data.labels:
+            labels = read_model_labels(places.file(data.labels[name]), name)
+            labelled = {p.path: p for p in with_model_labels(pictures, labels, MAX_DISAGREEMENT, False)}
+            pictures = [labelled.get(picture.path, picture) for picture in pictures]
         entries += [
             Entry(picture, Role.CROP if name in data.crops else Role.PORTRAIT, name) for picture in pictures
         ]
     if not any(entry.picture.faces for entry in entries):
         raise InputError(f"there is no face to train on in {', '.join(data.train)}")
     return entries, validation
-
-
-def _with_points(picture: LabelledPicture, points: np.ndarray | None) -> LabelledPicture:
-    if points is None:
-        return picture
-    return dataclasses.replace(picture, faces=(dataclasses.replace(picture.faces[0], points=points),))
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from edgealign.detector.finds import Find
 from edgealign.detector.pyramid import Pyramid
 from edgealign.detector.two_stage import SAME_PROPOSAL, TwoStage
-from edgealign.kernels.contrast import even_contrast
 from edgealign.models.detector import CROP, VERIFIED_FACE
 from edgealign_tools.train.detector.pool import HEIGHT, Pool, X, Y
 from edgealign_tools.train.detector.views import View, anywhere, whole
@@ -74,7 +73,7 @@ class Mistakes(nn.Module):
                 rows.append((numbers[id(view.held)], x, y, size, size, roll))
                 crops.append(view.held.pyramid.view(x, y, size / VERIFIED_FACE, roll, (CROP, CROP)))
         if rows:
-            logits = torch.from_numpy(search.verifier(even_contrast(np.array(crops)))[:, 0, 0, 0])
+            logits = torch.from_numpy(search.judge(np.array(crops))[:, 0, 0, 0])
             places = (self.count + torch.arange(len(rows), device=self.count.device)) % KEPT
             self.table[places] = torch.tensor(rows).to(self.table)
             self.weights[places] = torch.from_numpy(urgency(logits.sigmoid().numpy())).to(self.weights)

@@ -92,7 +92,7 @@ def draw_crops(pool: Pool, count: int, mistakes: list[list[float]], random: Rand
         spot = Spot(dx, dy, VERIFIED_FACE * math.exp(log_height), roll)
         greys.append(show_background(pool, _view_of_mistake(pool, mistake, spot, random), spot, CROP, random))
         spots.append(spot)
-    values = _finish(greys, spots, random)
+    values = _finish(greys, spots, random, shaded=True)
     return Crops(values, np.array(targets, np.float32), np.array(weights, np.float32), subjects)
 
 
@@ -112,10 +112,10 @@ def _faces_in(view: View, side: int) -> np.ndarray:
 _NOISE = np.random.default_rng(0).standard_normal((256, 256), np.float32)
 
 
-def _finish(greys: list[np.ndarray], spots: list[Spot], random: Random) -> np.ndarray:
+def _finish(greys: list[np.ndarray], spots: list[Spot], random: Random, shaded: bool = False) -> np.ndarray:
     side, spoiled = len(greys[0]), []
     for grey, spot in zip(greys, spots, strict=True):
         top, left = random.randrange(len(_NOISE) - side), random.randrange(len(_NOISE) - side)
         noise = _NOISE[top : top + side, left : left + side]
         spoiled.append(spoil(grey, spot, random.choice(greys).T, noise, random))
-    return to_values(even_contrast(np.array(spoiled)))[:, None]
+    return to_values(even_contrast(np.array(spoiled), shaded))[:, None]

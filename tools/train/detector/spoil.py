@@ -33,17 +33,23 @@ def _stencil(side: int, spot: Spot, outlines: list[Outline]) -> np.ndarray:
 
 
 def _cover(pixels: np.ndarray, spot: Spot, texture: np.ndarray, random: Random) -> np.ndarray:
-    """With a face mask, dark glasses, or anything else."""
+    """With a face mask, dark glasses, someone who stands in front, or anything else."""
     uniform, kind = random.uniform, random.random()
     grey, grain = uniform(0, 255), uniform(0.05, 0.7)
-    if kind < 0.3:
+    if kind < 0.22:
         top, half, x = uniform(-0.04, 0.12), uniform(0.33, 0.42), uniform(-0.12, 0.12)
         rim = [(half, top + 0.06), (0.8 * half, 0.38), (x, 0.53), (-0.8 * half, 0.38), (-half, top + 0.06)]
         outlines, grey, grain = [[(x, top), *rim]], random.choice((grey, uniform(170, 250))), 0.3 * grain
-    elif kind < 0.42:
+    elif kind < 0.32:
         x, y, down = uniform(-0.05, 0.05), uniform(-0.12, -0.05), uniform(0.06, 0.11)
         outlines = [_oval(x + side, y, 0.15, down) for side in (-0.17, 0.17)]
         grey, grain = uniform(0, 50), 0.2 * grain
+    elif kind < 0.68:
+        # Seldom from above, and up to the middle of the face. The texture's own face goes to its corners.
+        angle, radius = random.gauss(math.pi / 2, 1.4), uniform(0.45, 1.4)
+        away = radius + uniform(-0.03, 0.28)
+        outlines = [_oval(away * math.cos(angle), away * math.sin(angle), radius, radius)]
+        texture, grain = np.roll(texture, len(texture) // 2, (0, 1)), uniform(0.2, 1)
     else:
         angle, away = uniform(0, math.tau), uniform(0.25, 0.65)
         outlines = [
@@ -64,11 +70,18 @@ def _against_light(pixels: np.ndarray, spot: Spot, random: Random) -> np.ndarray
     return window + (person - window) * _stencil(len(pixels), spot, [head, body])
 
 
+def _out_of_focus(pixels: np.ndarray, spot: Spot, random: Random) -> np.ndarray:
+    sigma = random.uniform(0.3, 2.5) * spot.height / 30
+    return cv2.GaussianBlur(pixels, (11, 11), sigma, None, sigma * random.uniform(0.6, 1.2))
+
+
 def spoil(grey: np.ndarray, spot: Spot, texture: np.ndarray, noise: np.ndarray, random: Random) -> np.ndarray:
     """`texture` is another sample, and `noise` is standard normal. Both have this one's shape."""
     chance, uniform, side = random.random, random.uniform, len(grey)
     pixels: np.ndarray = cv2.LUT(grey, _GREYS ** math.exp(random.gauss(0, 0.25)) * (255 * uniform(0.6, 1.2)))
-    if chance() < 0.16:
+    if chance() < 0.1:
+        pixels = _out_of_focus(pixels, spot, random)  # behind whatever covers it
+    if chance() < 0.23:
         pixels = _cover(pixels, spot, texture, random)
     if chance() < 0.25:
         light = np.exp(noise[:4, :4] * uniform(0.1, 0.6) - 0.2)
@@ -87,10 +100,8 @@ def spoil(grey: np.ndarray, spot: Spot, texture: np.ndarray, noise: np.ndarray, 
         edge = round(side / 2 - max(abs(spot.dx), abs(spot.dy)) - uniform(0.05, 0.5) * spot.height)
         turned[: max(edge, 0)] = turned[max(edge, 0)]
     focus = chance()
-    if focus < 0.18:
-        pixels = cv2.GaussianBlur(
-            pixels, (9, 9), (sigma := uniform(0.3, 2.0) * spot.height / 30), None, sigma * uniform(0.5, 1.2)
-        )
+    if focus < 0.12:
+        pixels = _out_of_focus(pixels, spot, random)
     elif focus < 0.5:
         amount = uniform(0, 0.6)
         pixels = cv2.addWeighted(pixels, 1 + amount, cv2.blur(pixels, (3, 3)), -amount, 0)

@@ -10,6 +10,10 @@ import numpy as np
 from edgealign.detector.pyramid import Pyramid
 from edgealign_tools.train.detector.pool import HEIGHT, ROLL, Held, Pool, Role, X, Y
 
+UNPASTED = (
+    0.3  # the share of crops that are shown as a face that fills its picture is: with the edge repeated
+)
+
 
 class Spot(NamedTuple):
     """Where a face is to lie in a sample: its offset from the middle, its height and its roll."""
@@ -111,9 +115,9 @@ def show_face(
     held, row = pool.subjects.places[subject]
     view = View.placing(held, held.faces[row].tolist(), spot, random)
     pixels, chance = view.render(side), random.random()
-    if held.role is not Role.CROP or chance < 0.1:
+    if held.role is not Role.CROP or chance < UNPASTED:
         return pixels, view, row, None
-    if on_head := chance < 0.65 and bool(pool.hosts.places):
+    if on_head := chance < 0.72 and bool(pool.hosts.places):
         host, host_row = pool.hosts.places[pool.hosts.draw(random)]
         behind = View.placing(host, host.faces[host_row].tolist(), spot, random)
     else:

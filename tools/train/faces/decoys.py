@@ -7,7 +7,6 @@ import numpy as np
 from edgealign.detector import Detector
 from edgealign.detector.pyramid import Pyramid
 from edgealign.errors import InputError
-from edgealign.models.container import shipped_names
 from edgealign_tools.data import LabelledPicture
 from edgealign_tools.data.sheet import read_grey
 from edgealign_tools.train.faces.tiles import BOX, TILE
@@ -23,8 +22,7 @@ def decoy_tiles(pictures: list[LabelledPicture], detector_name: str, places: Pla
     if any(picture.unmarked for picture in pictures):
         raise InputError("`decoys` would find real faces in `backgrounds`, which is not marked")
     places.model(detector_name, "detector", role="teacher")
-    is_shipped = detector_name in shipped_names()
-    detector = Detector(detector_name if is_shipped else places.locate(detector_name), LEAST_SCORE)
+    detector = Detector(places.locate_model(detector_name), LEAST_SCORE)
     for picture in pictures:
         grey = read_grey(picture.path)
         finds = detector.search(grey, min_face=max(max(grey.shape) / FACES_ACROSS, SMALLEST_FACE))

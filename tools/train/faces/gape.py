@@ -116,7 +116,7 @@ def _narrowed(
     def outwards(places: np.ndarray) -> np.ndarray:
         return share * (places - centre).real * np.exp(-(abs((places - centre) / reach) ** 2))
 
-    y, x = np.indices(grey.shape, np.float32)
+    y, x = np.mgrid[: grey.shape[0], : grey.shape[1]].astype(np.float32)
     moved = shape
     for _ in range(6):
         moved = shape - outwards(moved)

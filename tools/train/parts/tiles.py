@@ -67,8 +67,8 @@ def gaping_mouths(faces: Faces, count: int) -> tuple[Tiles, np.ndarray]:
     for rows in np.array_split(chosen, -(-count // 256)):
         made = (gape.gaping(read_grey(faces.paths[i]), faces.points[i], scheme, random) for i in rows)
         greys, points = zip(*made, strict=True)
-        others = (field[rows] for field in (faces.shut, faces.hidden, faces.iris, faces.look, faces.pose))
-        mouths.append(cut_tiles(Faces([], faces.held_out[rows], np.array(points), *others, {}), greys)[1])
+        kept = {name: getattr(faces, name)[rows] for name in ("shut", "hidden", "iris", "look")}
+        mouths.append(cut_tiles(faces._replace(points=np.array(points), blendshapes={}, **kept), greys)[1])
     return joined(mouths), faces.held_out[chosen]
 
 
