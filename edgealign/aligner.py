@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from edgealign.detector import Detector
 
 MAX_BOXES = 100_000
-MIN_CONFIDENCE = 0.25  # below this, what the detector found is no face, or one that cannot be aligned
+# Times the detector's score. Below this, a find is no face, or one that cannot be aligned.
+MIN_CONFIDENCE = 0.25
 _UINT8 = np.dtype(np.uint8)
 
 
@@ -134,13 +135,13 @@ class Aligner:
         from edgealign.detector import is_own
 
         if is_own(detector := self.detector):
-            squares = [_checked(square) for square in detector.find(image)]
+            finds = [(_checked(square), score) for square, score in detector.search(image)]
         else:  # the caller's own, which gives boxes alone
-            squares = [Square.of_box(box) for box in _box_list(detector.detect(image)[0])]
-        faces = [Face(self.pipeline.fit(picture, square), self.scheme, None, camera) for square in squares]
-        faces = sorted(
-            (f for f in faces if f.confidence >= MIN_CONFIDENCE), key=lambda face: -face.confidence
-        )
+            finds = [(Square.of_box(box), 1.0) for box in _box_list(detector.detect(image)[0])]
+        fits = ((self.pipeline.fit(picture, square), score) for square, score in finds)
+        # A detector that was told to pass doubtful finds halves the confidence at most.
+        kept = (fit for fit, score in fits if fit.confidence * max(score, 0.5) >= MIN_CONFIDENCE)
+        faces = sorted((Face(fit, self.scheme, None, camera) for fit in kept), key=lambda f: -f.confidence)
         return _distinct(faces) if len(faces) > 1 else faces
 
 

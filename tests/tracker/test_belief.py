@@ -17,8 +17,12 @@ class Doubting(edgealign.Aligner):
 
     sureness = 1.0
 
-    def _fit(self, *arguments):
-        fit = super()._fit(*arguments)
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.pipeline.later.append(self)
+        self.pipeline._reading.append(self)
+
+    def refine(self, picture, fit):
         if fit.square.x > 320:
             return fit
         return fit._replace(point_confidence=np.minimum(fit.point_confidence, np.float32(self.sureness)))

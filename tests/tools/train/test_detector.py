@@ -174,7 +174,7 @@ def assert_drawn_at(grey, x, y, height, roll_rad):
 
 
 def test_labels_move_with_the_pixels(pictures, monkeypatch):
-    monkeypatch.setattr(samples, "_finish", lambda greys, *_: greys)
+    monkeypatch.setattr(samples, "_finish", lambda greys, *_, **__: greys)
     crops = samples.draw_crops(pool_of(pictures, Role.PORTRAIT), 30, [], Random(0))
     for grey, (dx, dy, log_height, cos, sin, _) in zip(crops.values, crops.targets, strict=True):
         x, y = CROP / 2 + CELL * np.array([dx, dy])
