@@ -22,6 +22,7 @@ AREA, BLOCK = SIDE * SIDE, 8
 BLOCKS = (SIDE // BLOCK) ** 2
 RIGHT, DOWN, GROWTH, ROLL, YAW, PITCH, GAIN, LIGHT, PLANES = range(9)
 ARM = SIDE / 2  # a growth or roll of 1 moves a pixel so far from the centre by one pixel
+TURN_RAD = 0.1  # for a yaw or pitch of 1
 TURN_RIDGE = 0.02  # against a shift: a face is too flat to show a turn surely
 TRIES, SETTLED = 2, 0.15
 # What is left over in any block may be what this move would leave there, and over the whole crop, twice that.
@@ -47,7 +48,7 @@ class Bench(NamedTuple):
 class Key(NamedTuple):
     """One face as it was fitted."""
 
-    planes: np.ndarray  # the crop itself follows them
+    planes: np.ndarray  # that of `GAIN` is the crop itself
     inverse: np.ndarray  # of the planes' products with each other
     slopes: np.ndarray  # for each block, what a move of 1 would leave there
     shape: np.ndarray  # the points in the crop, then their depths
@@ -62,7 +63,7 @@ def make_bench(mean_shape: np.ndarray, depths: np.ndarray) -> Bench:
     mask = np.abs(across / 13.6) ** 3 + np.abs(along / 14.1) ** 3 < 1
     x, y = shape.T * (SIDE / SPAN)
     nearness = np.exp(-((across[..., None] - x) ** 2 + (along[..., None] - y) ** 2) / 18) + 1e-9
-    depths = depths * (SIDE / SPAN / 10)
+    depths = depths * (SIDE / SPAN * TURN_RAD)
     surface = nearness @ depths / nearness.sum(axis=2)
     middle, maps = surface[mask].mean(), aligned(4 * AREA, np.float32)
     maps[:] = np.ravel([mask, surface - middle, across / ARM, along / ARM])
@@ -72,7 +73,7 @@ def make_bench(mean_shape: np.ndarray, depths: np.ndarray) -> Bench:
 
 
 def make_key(point_count: int) -> Key:
-    planes, shape = aligned((PLANES + 1) * AREA, np.float32), np.zeros((2, point_count), complex)
+    planes, shape = aligned(PLANES * AREA, np.float32), np.zeros((2, point_count), complex)
     trust, pose = np.zeros(point_count, np.float32), np.zeros(6, complex)
     return Key(planes, np.zeros((PLANES, PLANES), np.float32), np.zeros(BLOCKS), shape, trust, pose)
 
