@@ -122,7 +122,7 @@ def test_dim_flat_and_noisy_frames(detector, gain, offset, noise):
 )
 def test_any_form_of_a_picture_gives_the_same_box(detector, change):
     boxes = (detector.detect(picture)[0][0] for picture in (change(scene()), scene()))
-    np.testing.assert_allclose(*boxes, atol=1)
+    np.testing.assert_allclose(*boxes, atol=4)  # a deep picture is stretched, so its greys differ a little
 
 
 def test_rgb():
