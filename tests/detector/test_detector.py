@@ -53,9 +53,11 @@ def test_a_blank_picture_gives_empty_arrays(detector, level):
     assert (boxes.shape, boxes.dtype, scores.shape, scores.dtype) == ((0, 4), np.float32, (0,), np.float32)
 
 
-def test_the_portrait_has_one_face(detector):
-    assert (detector.detect(portrait())[1] > 0.9).sum() == 1
-    assert len(Aligner(detector=detector).align(portrait())) == 1
+@pytest.mark.parametrize("model", ["fast", "open"])
+def test_the_portrait_has_one_face(model):
+    aligner = Aligner(model)
+    assert (aligner.detector.detect(portrait())[1] > 0.9).sum() == 1
+    assert len(aligner.align(portrait())) == 1
 
 
 @pytest.mark.parametrize("roll_deg", [-45, 0, 45])
