@@ -13,8 +13,8 @@ import numpy as np
 from numpy import float32
 
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.crop import MAX_STEP, PICTURE, Canvas, crop_view, make_canvas
-from edgealign.kernels.motion import at, fitted_square, squared, times
+from edgealign.kernels.crop import MAX_STEP, PICTURE, Canvas, crop_view, is_inside, make_canvas
+from edgealign.kernels.motion import at, fitted_square, squared, times, turn_between
 from edgealign.kernels.vector import aligned, convert, load, splat, store, total
 
 SIDE, SPAN = 32, 0.9  # the crop's pixels, and the face sides that it covers: the jaw's edge stays outside
@@ -131,7 +131,7 @@ def _signature(*last: Any) -> Any:
 def _move_to(pose: np.ndarray, centre: complex, axis: complex) -> None:
     if pose[AXIS] != 0:
         pose[STEP] = centre - pose[CENTRE]
-        pose[TURN] = times((axis - pose[AXIS]) * pose[AXIS].conjugate(), 1 / squared(pose[AXIS]))
+        pose[TURN] = turn_between(pose[AXIS], axis)
     pose[CENTRE], pose[AXIS] = centre, axis
 
 
@@ -258,8 +258,9 @@ def carry(
     for i in range(len(points)):
         point = centre + axis * (key.shape[0, i] + key.shape[1, i] * tilt)
         points[i, 0], points[i, 1] = point.real, point.imag
-        x, y = point.real - corner.real + 0.5, point.imag - corner.imag + 0.5
-        trust[i] = key.trust[i] if 0 <= x <= picture.shape[1] and 0 <= y <= picture.shape[0] else 0
+        trust[i] = (
+            key.trust[i] if is_inside(picture, point.real - corner.real, point.imag - corner.imag) else 0
+        )
     _move_to(pose, centre, axis)
     centre, axis = centre + axis * pose[SQUARE_CENTRE], axis * pose[SQUARE_AXIS]
     return centre.real, centre.imag, math.sqrt(squared(axis)), math.atan2(axis.imag, axis.real)

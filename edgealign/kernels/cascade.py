@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, uint32
 
 from edgealign.kernels.compile import entry_point, inner
-from edgealign.kernels.crop import PICTURE, Canvas, View, crop_view, make_canvas, view_of_shape
+from edgealign.kernels.crop import PICTURE, Canvas, View, crop_view, is_inside, make_canvas, view_of_shape
 from edgealign.kernels.dense import COARSE, FINE, LANES, dense, project, project_levels
 from edgealign.kernels.features import (
     ONE,
@@ -283,8 +283,7 @@ def believe(
     confidences' mean."""
     shown, summed = 0, 0.0
     for i in range(len(points)):
-        x, y = points[i, 0] + 0.5, points[i, 1] + 0.5
-        inside = 0 <= x <= image.shape[1] and 0 <= y <= image.shape[0]
+        inside = is_inside(image, points[i, 0], points[i, 1])
         point_confidence[i] = float32(inside) / (float32(1) + math.exp(-logits[i]))
         shown, summed = shown + inside, summed + point_confidence[i]
     return shown, summed / len(points)

@@ -81,7 +81,7 @@ def even_levels(
             for x in range(width):
                 scratch[uint64(y * pitch + x)] = logarithms[greys[picture, y, uint64(x)]]
         if shaded:
-            middle = _mean_distance(scratch, height, width, int(uint16(0)))
+            middle = _mean_distance(scratch, height, width, 0)
             slope = _SHADING_GAIN / (_mean_distance(scratch, height, width, middle) + _FLOOR)
         for y in range(height):
             _add_rows(scratch, 0, y, height, width, line)

@@ -91,6 +91,11 @@ def clamp(value: float, low: float, high: float) -> float:
     return value if value < high else high
 
 
+@inner
+def is_inside(image: np.ndarray, x: float, y: float) -> bool:
+    return 0 <= x + 0.5 <= image.shape[1] and 0 <= y + 0.5 <= image.shape[0]
+
+
 @inner(apart=True)
 def crop_view(
     image: np.ndarray, rgb: bool, view: View, size: int, rows: int, rough: bool, canvas: Canvas

@@ -63,6 +63,12 @@ def times(z: complex, factor: float) -> complex:
 
 
 @inner
+def turn_between(old_axis: complex, axis: complex) -> complex:
+    """The turn and growth by which `axis` is `old_axis * (1 + turn)`."""
+    return times((axis - old_axis) * old_axis.conjugate(), 1 / squared(old_axis))
+
+
+@inner
 def fitted_square(points: np.ndarray, mean_shape: np.ndarray) -> tuple[complex, complex]:
     """The least-squares `centre + axis * mean_shape` through `points`."""
     count = len(points)
@@ -195,7 +201,7 @@ def advance(
     step = turn = 0j
     if squared(path[_AXIS]) > 1e-12:
         step = centre - path[_CENTRE]
-        turn = times((axis - path[_AXIS]) * path[_AXIS].conjugate(), 1 / squared(path[_AXIS]))
+        turn = turn_between(path[_AXIS], axis)
     next_step, next_turn = _expected(step, path[_STEP]), _expected(turn, path[_TURN])
     path[_CENTRE], path[_AXIS], path[_STEP], path[_TURN] = centre, axis, step, turn
 

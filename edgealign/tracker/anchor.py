@@ -42,7 +42,7 @@ class Anchor:
         if (fit := self._fit) is None:
             return None
         points, trust = np.empty_like(fit.points), np.empty_like(fit.point_confidence)
-        region, corner = (picture, 0j) if picture.dtype == _UINT8 else self._region(picture, fit)
+        region, corner = self._region(picture, fit)
         square = self._carry(self._bench, self._key, region, self._rgb, corner, points, trust)
         if not square[2]:
             return None
@@ -61,11 +61,13 @@ class Anchor:
             self._key.trust[:] = trust
             return fit._replace(points=carried.points, square=carried.square)
         self._key_quality = quality
-        region, corner = (picture, 0j) if picture.dtype == _UINT8 else self._region(picture, fit)
+        region, corner = self._region(picture, fit)
         square = complex(x, y), cmath.rect(side, roll)
         self._set_key(self._bench, self._key, region, self._rgb, corner, points, trust, *square, not expert)
         return fit
 
     def _region(self, picture: np.ndarray, fit: Fit) -> tuple[np.ndarray, complex]:
+        if picture.dtype == _UINT8:
+            return picture, 0j
         region, corner = eight_bit_region(picture, fit.square, "rgb" if self._rgb else "bgr")
         return region, complex(*corner)

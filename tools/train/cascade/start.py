@@ -59,7 +59,9 @@ def _state(model: Model | None, layout: CascadeLayout) -> dict[str, Tensor]:
     ):
         had, wanted = (list(layer.points or range(len(network.mean_shape))) for layer in pair)
         if had != wanted and not pair[0].hog_bins:
-            rows = torch.cdist(network.mean_shape[wanted], network.mean_shape[had]).argmin(1)
+            nearest = torch.cdist(network.mean_shape, network.mean_shape[had]).argmin(1)
+            nearest[had] = torch.arange(len(had))  # even where two points coincide
+            rows = nearest[wanted]
             _read_points(regressor, rows, torch.tensor([point in had for point in wanted]), len(had))
     return network.state_dict()
 

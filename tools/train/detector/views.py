@@ -10,9 +10,7 @@ import numpy as np
 from edgealign.detector.pyramid import Pyramid
 from edgealign_tools.train.detector.pool import HEIGHT, ROLL, Held, Pool, Role, X, Y
 
-UNPASTED = (
-    0.3  # the share of crops that are shown as a face that fills its picture is: with the edge repeated
-)
+UNPASTED = 0.3  # the share of crops that are shown with their edge repeated, as a tight picture is
 
 
 class Spot(NamedTuple):

@@ -175,9 +175,11 @@ class Bank:
 
     def _add_made(self, batches: Iterator[tuple[Tensor, Tensor]], share: float, weights: Tensor) -> Tensor:
         """Add batches of tiles with their points. Returns the weights that give them `share` of all draws."""
+        made = []
         for pixels, points in batches:
             self.store.extend(pixels.cpu().numpy())
-            self.points = torch.cat([self.points, points.to(self.device)])
+            made.append(points.to(self.device))
+        self.points = torch.cat([self.points, *made])
         count = len(self.points) - len(weights)
         self.sets = torch.cat([self.sets, self.sets.new_zeros(count)])
         each = float(weights.sum()) * share / (1 - share) / max(count, 1)
